@@ -1,0 +1,1 @@
+"""VAEL: a variational autoencoder with a ProbLog program in its latent space."""

@@ -1,0 +1,1 @@
+"""Networks and objectives. Nothing here knows of data sets or files."""

@@ -1,0 +1,1 @@
+"""Data sets, their programs and their judges."""
