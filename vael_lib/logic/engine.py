@@ -1,0 +1,52 @@
+"""ProbLog's engine, cut down so that a program is data: it loads no code and reads no files."""
+
+from functools import partial
+from typing import Any, NoReturn
+
+from problog.clausedb import ClauseDB
+from problog.engine import DefaultEngine
+from problog.logic import Term
+
+from vael_lib.errors import VaelError
+
+LIBRARIES = ("lists", "apply")
+_BUNDLED = {f"library({name})" for name in (*LIBRARIES, "builtin", "'lists.py'")}
+
+# Left out: what reaches outside the program, what reads probabilities while grounding,
+# and once/1, which ProbLog treats as call/1.
+_BUILTINS = r"""
+    true fail false = \= == \== is > < =< >= =\= =:= @> @< @>= @=< =.. compare
+    var nonvar atom atomic compound float integer rational number simple callable ground is_list
+    primitive arg functor length sort between succ plus atom_number findall all all_or_none call
+    numbervars varnumbers subsumes_term subsumes_chk module use_module _use_module unknown
+    write writeln writenl debugprint nl error
+"""
+
+
+class Engine(DefaultEngine):
+    def add_builtin(self, predicate: str, arity: int, function: Any) -> None:
+        if predicate not in _BUILTINS.split():
+            name = "consult" if predicate in (".", "_consult") else f"{predicate}/{arity}"
+            function = partial(_refuse, name)
+        super().add_builtin(predicate, arity, function)
+
+
+class Database(ClauseDB):
+    def resolve_filename(self, filename: Term) -> str:
+        """Every way of loading a file comes through here."""
+        if isinstance(filename, Term) and str(filename) in _BUNDLED:
+            path = super().resolve_filename(filename)
+            self.data[path] = "bundled"
+            return path
+        if self.data.get(getattr(filename, "functor", None)) == "bundled":
+            return filename.functor  # use_module resolves its own result again
+        allowed = " and ".join(f"library({name})" for name in LIBRARIES)
+        raise VaelError(f"A program cannot load {filename}. use_module allows only {allowed}.")
+
+    def extend(self) -> "Database":
+        """The scratch copy that findall/3 works in keeps the guard."""
+        return Database(parent=self, builtins=self._ClauseDB__builtins)
+
+
+def _refuse(name: str, *args: Any, **kwargs: Any) -> NoReturn:
+    raise VaelError(f"The built-in {name} is not supported.")

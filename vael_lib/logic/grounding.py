@@ -1,0 +1,187 @@
+"""Ground a program with ProbLog: a formula over independent, many-valued choices."""
+
+import contextlib
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from problog.errors import ProbLogError
+from problog.formula import LogicFormula
+from problog.logic import Clause, Constant, Not, Term, is_ground, term2list
+from problog.program import PrologString
+
+from vael_lib.errors import VaelError
+from vael_lib.logic.engine import Database, Engine
+from vael_lib.logic.program import MARK, Program, check_total, probability, statements, substitute
+
+Node = int | None  # in ProbLog's formula: 0 is true, None is false, and a minus sign negates
+GroupKey = tuple[int, tuple[Term, ...]]  # a declaration and its ground inputs
+
+
+@dataclass(eq=False)
+class Choice:
+    """A random variable. Exactly one of its outcomes happens."""
+
+    name: str
+    outcomes: list[str]
+    group: int | None = None  # the group that gives its probabilities, or else:
+    probabilities: list[float] = field(default_factory=list)
+
+
+class Grounder:
+    """Grounds goals one by one into a shared formula."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.engine = Engine()
+        self.database = Database(builtins=self.engine.get_builtins())
+        self.database.line_info[0] = program.source.line_info[0]
+        for statement in program.statements:
+            self.database.add_statement(statement)
+        self.engine.prepare(self.database)
+        self.formula = LogicFormula()
+
+    def answers(self, goal: Term) -> dict[Term, Node]:
+        """Each ground instance of the goal, with the node that says when it holds."""
+        if not isinstance(goal, Term) or isinstance(goal, Constant) or goal.is_var():
+            raise VaelError(f"A query or evidence must be an atom, not {_named(goal)}.")
+        if isinstance(goal, Not) or goal.signature in ("not/1", "\\+/1"):
+            answers = self.answers(goal.args[0]).items()
+            return {Not("\\+", atom): self.formula.negate(node) for atom, node in answers}
+        call = goal if type(goal) is Term else Term("call", goal)
+        _, results = self.engine._ground(self.database, call, self.formula, silent_fail=False)
+        proofs: dict[Term, list[Node]] = {goal: []} if goal.is_ground() else {}
+        for args, node in results:
+            atom = goal if goal.is_ground() else goal.with_args(*args) if call is goal else args[0]
+            if not atom.is_ground():
+                raise VaelError(f"The query {goal} has an answer that is not ground: {atom}.")
+            proofs.setdefault(atom, []).append(node)
+        return {atom: self.formula.add_or(ns) if ns else None for atom, ns in proofs.items()}
+
+    def queries(self) -> dict[str, Node]:
+        found: dict[Term, Node] = {}
+        for (goal,) in self._declared("query", 1):
+            found |= self.answers(goal)
+        return {str(atom): found[atom] for atom in sorted(found, key=standard_order)}
+
+    def evidence(self) -> list[tuple[str, bool, Node]]:
+        """The program's own evidence: each atom, whether it holds, and its node."""
+        found = []
+        for goal, *value in self._declared("evidence", 1) + self._declared("evidence", 2):
+            truth = str(value[0]) if value else "true"
+            if truth not in ("true", "false"):
+                raise VaelError(f"The evidence {goal} must be true or false, not {truth}.")
+            if not is_ground(goal):
+                raise VaelError(f"The evidence {_named(goal)} must be ground.")
+            found += [(str(a), truth == "true", n) for a, n in self.answers(goal).items()]
+        return found
+
+    def goal(self, text: str, ground: bool = True) -> dict[Term, Node]:
+        """The answers to a goal that the caller wrote."""
+        try:
+            (clause,) = statements(PrologString(f"goal :- {text} ."))
+            goal = clause.body
+            readable = type(clause) is Clause and goal.probability is None
+        except (ProbLogError, ValueError, AttributeError, IndexError):
+            readable = False
+        if not readable:
+            raise VaelError(f"Cannot read the evidence {text!r}. Write a term such as sum(7).")
+        if ground and not goal.is_ground():
+            raise VaelError(f"The evidence {text} must be ground, but it has a variable.")
+        return self.answers(goal)
+
+    def explore(self) -> list[GroupKey]:
+        """The groups that any rule reaches by itself, for a program without a query."""
+        found: set[GroupKey] = set()
+        for name, arity in self.program.rules:
+            scratch = Grounder(self.program)  # an error leaves the engine unusable
+            with contextlib.suppress(ProbLogError, VaelError, ArithmeticError, TypeError):
+                scratch.answers(Term(name, *range(-1, -arity - 1, -1)))
+                found.update(scratch.groups())
+        return list(found)
+
+    def groups(self) -> list[GroupKey]:
+        """The groups without inputs to bind, and those that grounding has reached so far."""
+        declarations = enumerate(self.program.declarations)
+        found = [(n, tuple(d.inputs)) for n, d in declarations if is_ground(*d.inputs)]
+        return found + [_group(atom) for atom in self._atoms().values() if _is_neural(atom)]
+
+    def heads(self, key: GroupKey) -> list[Term]:
+        declaration = self.program.declarations[key[0]]
+        values: dict[str, Term] = {}
+        for pattern, value in zip(declaration.inputs, key[1], strict=True):
+            _match(pattern, value, values)
+        return [substitute(head, values) for head in declaration.heads]
+
+    def choices(self, keys: list[GroupKey]) -> tuple[list[Choice], dict[int, tuple[Choice, int]]]:
+        """Every choice, groups first, and the outcome that each of the formula's atoms means.
+
+        An atom of probability 0 has no outcome.
+        """
+        groups = {}
+        for index, key in enumerate(keys):
+            heads = [str(head) for head in self.heads(key)]
+            none = [f"\\+{heads[0]}"] * self.program.declarations[key[0]].sigmoid
+            groups[key] = Choice(heads[0], heads + none, group=index)
+        outcomes: dict[int, tuple[Choice, int]] = {}
+        numeric: dict[Hashable, Choice] = {}
+        for node, atom in self._atoms().items():
+            if _is_neural(atom):
+                if _group(atom) not in groups:
+                    raise VaelError(
+                        f"The evidence depends on {self.heads(_group(atom))[0]}, which no query "
+                        "reaches, so it has no logits. Add a query that uses it to the program."
+                    )
+                outcomes[node] = groups[_group(atom)], int(atom.probability.args[1])
+            elif value := probability(atom.probability):
+                name = atom.name.args[2] if atom.group and atom.name is not None else atom.name
+                choice = numeric.setdefault(atom.group or node, Choice(str(name), []))
+                outcomes[node] = choice, len(choice.outcomes)
+                choice.outcomes.append(str(name))
+                choice.probabilities.append(value)
+        for choice in numeric.values():
+            total = check_total(choice.probabilities, "; ".join(choice.outcomes))
+            if 1 - total > 3e-16 * (len(choice.outcomes) - 1):  # more than rounding error
+                choice.outcomes.append("none")
+                choice.probabilities.append(1 - total)
+            else:
+                choice.probabilities = [value / total for value in choice.probabilities]
+        return [*groups.values(), *numeric.values()], outcomes
+
+    def _declared(self, name: str, arity: int) -> list[tuple[Term, ...]]:
+        formula = LogicFormula()
+        _, results = self.engine._ground(self.database, Term(name, *[None] * arity), formula)
+        if any(node not in (0, None) for _, node in results):
+            raise VaelError(f"A rule for {name}/{arity} cannot depend on a probabilistic fact.")
+        return [tuple(args) for args, node in results if node == 0]
+
+    def _atoms(self) -> dict[int, Any]:
+        return {n: atom for n, atom, kind in self.formula if kind == "atom" and not atom.is_extra}
+
+
+def standard_order(term: Term) -> tuple[Any, ...]:
+    """A sort key for Prolog's order of terms: numbers, atoms, then compound terms."""
+    if isinstance(term.functor, int | float):
+        return 0, term.functor, isinstance(term.functor, int)
+    return 1, term.arity, term.functor.strip("'"), [standard_order(arg) for arg in term.args]
+
+
+def _named(goal: Any) -> str:
+    return str(goal) if isinstance(goal, Term) else "a variable"
+
+
+def _is_neural(atom: Any) -> bool:
+    return getattr(atom.probability, "functor", None) == MARK
+
+
+def _group(atom: Any) -> GroupKey:
+    declaration, _, inputs = atom.probability.args
+    return int(declaration), tuple(term2list(inputs, deep=False))
+
+
+def _match(pattern: Term, value: Term, values: dict[str, Term]) -> None:
+    if pattern.is_var():
+        values[pattern.name] = value
+    else:
+        for inner, inner_value in zip(pattern.args, value.args, strict=True):
+            _match(inner, inner_value, values)

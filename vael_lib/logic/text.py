@@ -1,0 +1,103 @@
+"""Program and evidence text, as people type and save it."""
+
+import codecs
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from vael_lib.errors import VaelError
+from vael_lib.logic.limits import Limits
+
+Literal = tuple[str, bool]  # a goal, and whether it holds
+Conjunction = tuple[Literal, ...]
+
+_QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
+_VERBATIM = re.compile(rf"({_QUOTED}|%[^\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
+_TOKEN = re.compile(rf"{_QUOTED}|->|:-|[()\[\],;|]")
+_PADDING = re.compile(rf"({_QUOTED})|(?<=[(\[,])\s+|(?<!\s)\s+(?=[)\],])")
+_LOOKALIKES = {0x2212: "-", 0xFEFF: None, 0x200B: None} | dict.fromkeys(
+    [0x0B, 0x0C, 0xA0, *range(0x2000, 0x200B), 0x202F, 0x3000], " "
+)
+
+
+def read(path: str | Path, limits: Limits) -> str:
+    """The text of a program file, in UTF-8, UTF-16 or Windows-1252."""
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            data = file.read(int(limits.source_bytes) + 1)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise VaelError(f"Cannot read the program: {reason}.") from None
+    if len(data) > limits.source_bytes:
+        raise limits.exceeded("source_bytes", "The program is too long")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ["utf-16"] if wide else ["utf-8-sig", "cp1252"]:
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text
+    raise VaelError("The program is not a text file. Save it as UTF-8.")
+
+
+def clean(text: str) -> str:
+    """Blank the comments and read look-alike characters as meant. Lines keep their numbers."""
+    parts = _VERBATIM.split(re.sub(r"\r\n?", "\n", text).rstrip("\x1a"))
+    line = 1
+    for index, part in enumerate(parts):
+        if index % 2 == 0:
+            parts[index] = code = part.translate(_LOOKALIKES)
+            if quote := re.search("[\u2018\u2019\u201c\u201d]", code):
+                line += code.count("\n", 0, quote.start())
+                raise VaelError(f"Curly quote {quote[0]} at line {line}. Use a straight quote.")
+        elif part.startswith("/*") and not part[2:].endswith("*/"):
+            raise VaelError(f"The comment that starts at line {line} has no closing */.")
+        elif part.startswith(("%", "/*")):
+            parts[index] = " " + "\n" * part.count("\n")
+        line += part.count("\n")
+    return "".join(parts)
+
+
+def conjunction(evidence: str | Sequence[str] | None) -> Conjunction:
+    """The literals of one row's evidence: a term, a conjunction or a list of them."""
+    if evidence is None:
+        return ()
+    if isinstance(evidence, list | tuple):
+        return tuple(literal for term in evidence for literal in conjunction(term))
+    if not isinstance(evidence, str):
+        raise VaelError(f"Evidence must be text such as 'sum(7)', not {evidence!r}.")
+    return _literals(clean(evidence).strip().removesuffix("."))
+
+
+def _literals(text: str) -> Conjunction:
+    """Split at the outermost commas. Anything harder stays one goal, for ProbLog to read."""
+    depth, start, goals = 0, 0, []
+    for token in _TOKEN.finditer(text):
+        if token[0] in "([":
+            depth += 1
+        elif token[0] in ")]":
+            depth -= 1
+        elif depth == 0 and token[0] == ",":
+            goals.append(text[start : token.start()])
+            start = token.end()
+        elif depth == 0 and token[0] in (";", "|", "->", ":-"):
+            return ((text, True),)
+    literals = []
+    for goal in [*goals, text[start:]]:
+        goal, holds = goal.strip(), True
+        while goal.startswith("\\+"):
+            goal, holds = goal[2:].lstrip(), not holds
+        if not goal:
+            raise VaelError(f"The evidence {text!r} has an empty term.")
+        literals.append((goal, holds))
+    return tuple(literals)
+
+
+def spelling(goal: str) -> str:
+    """One spelling for `f(a, b)` and `f(a,b)`, to look goals up by."""
+    return _PADDING.sub(lambda match: match[1] or "", goal) if " " in goal else goal
+
+
+def show(literals: Conjunction) -> str:
+    return ", ".join(goal if holds else f"\\+{goal}" for goal, holds in literals)
