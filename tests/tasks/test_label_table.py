@@ -1,0 +1,99 @@
+import pytest
+
+from vael_lib.errors import VaelError
+from vael_lib.tasks import label_table
+from vael_lib.tasks.label_table import read_table, readings
+
+CLEAN = "image,label,symbol_0\ncafé.png,7,3\nb.png,12,\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(content, expected=()):
+        path = tmp_path / "labels.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(path, expected)
+
+    return write_and_read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        *(CLEAN.replace(",", delimiter) for delimiter in (";", "\t", "|", " , ")),
+        *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\r\r\n", ",,\n", "\n,,\n \n")),
+        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")),
+        CLEAN.replace("image,label,symbol_0", " Image ,LABEL,Symbol 0"),
+        CLEAN.replace("image,", "# image,"),
+        CLEAN.replace("café.png,7", '"café.png" , "7" '),
+        CLEAN.replace("b.png,12,\n", "image,label,symbol_0\nb.png,12"),
+        'My 5" images; one label each\n\n' + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        ",symbol_0,label,image\n0,3,7,café.png\n1,,12,b.png\n",
+    ],
+)
+def test_saved_forms_read_alike(read, content):
+    table = read(content)
+    rows = [(row.image, row.label, row.symbols) for row in table.rows]
+    assert rows == [("café.png", "7", {0: "3"}), ("b.png", "12", {})]
+    assert (table.problems, table.symbol_slots, table.other_columns) == ([], [0], [])
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("żółw.png", "cp1250"), ("кот.png", "cp1251"), ("猫.png", "cp932"), ("café.png", "mac_roman")],
+)
+def test_file_names_tell_the_code_page(read, name, encoding):
+    assert read(f"image,label\n{name},1".encode(encoding), [name]).rows[0].image == name
+
+
+def test_term_typed_without_quotes(read):
+    (row,) = read("image,label,symbol_0\na.png,pair(1, [2,3]),4\n").rows
+    assert (row.label, row.symbols) == ("pair(1,[2,3])", {0: "4"})
+
+
+def test_every_line_is_a_row_or_a_problem_under_its_own_number(read):
+    table = read(
+        'Title\nimage,label,note\na,1,"two\nlines"\n\nb,\n,2\nc,1,,5\nd,4\ne,5,"open\nf,6\n'
+    )
+    assert [(row.line, row.image) for row in table.rows] == [(3, "a"), (9, "d")]
+    problems = [(line, why[:8]) for line, why in table.problems]
+    assert problems == [(6, "no label"), (7, "no image"), (8, "more cel"), (10, "not vali")]
+    assert table.other_columns == ["note"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("file,sum\na.png,1\n", "starts with 'file,sum'"),
+        ("image,label\n\n", "no rows"),
+        ("image,label,Label\na,1,2\n", "two columns are named label"),
+        (b"PK\x03\x04", "workbook"),
+        ("image,label\n" + "a,1\n" * 4, "more than 3 rows"),
+    ],
+)
+def test_unusable_tables(read, monkeypatch, content, message):
+    monkeypatch.setattr(label_table, "MAX_ROWS", 3)
+    with pytest.raises(VaelError, match=message):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        *((text, {"7"}) for text in ("7.0", "7,00", "+7", "007", "'7", "7.000000e+00", "\uff17")),
+        ("70", {"70"}),
+        ("-0.0", {"0"}),
+        ("\u22123,50", {"-3.5"}),
+        ("1,000", {"1", "1000"}),
+        ("1 2", {"1 2"}),
+        ("12345678901234567890123456789012", {"12345678901234567890123456789012"}),
+        ("Pair( 1.0, 'Red' ).", {"pair(1,red)"}),
+        ("pair(1,0)", {"pair(1,0)"}),
+        ("room_007", {"room_007"}),
+    ],
+)
+def test_readings(text, expected):
+    assert readings(text) == expected
