@@ -58,26 +58,63 @@ def write_json(path: Path, value: Any) -> None:
     write_atomically(path, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def tensor_bytes(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
-    """Tensors of any device and memory format as one safetensors file."""
+def write_tensors(path: Path, tensors: dict[str, Tensor], notes: Any = None) -> None:
+    """Write tensors of any device and layout, and JSON notes, with a checksum over both."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    return safetensors.torch.save(plain, metadata)
+    text = json.dumps(notes)
+    metadata = {"notes": text, "checksum": _checksum_by_name(plain, text)}
+    write_atomically(path, safetensors.torch.save(plain, metadata))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
+    """What `write_tensors` wrote."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
+            metadata = file.metadata() or {}
+    except (OSError, SafetensorError) as error:
+        raise damaged(path, error) from None
+    if metadata.get("checksum") != _checksum_by_name(tensors, metadata.get("notes", "")):
+        raise damaged(path, "its content does not match its checksum")
+    return tensors, json.loads(metadata["notes"])
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise damaged(path, error) from None
+    if not isinstance(value, dict):
+        raise damaged(path, "it is not a JSON object")
+    return value
+
+
+def damaged(path: Path, cause: object) -> VaelError:
+    return VaelError(
+        f"{path} is missing or damaged ({cause}). Nothing was changed. "
+        "Restore the file, or move its folder away to start again."
+    )
+
+
+def lock(path: Path) -> FileLock:
+    """A lock on `path` between processes. It ends with the process that holds it."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (lock_file := path.with_name(f".{path.name}.lock")).touch()
+    except OSError as error:
+        raise VaelError(f"Cannot write in {path.parent}: {error.strerror}.") from error
+    return FileLock(lock_file)
 
 
 def cached(name: str, build: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
     """Build tensors once, however many processes ask. A damaged copy is built again."""
     path = data_dir() / f"{name}.safetensors"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
+    with lock(path):
         try:
-            tensors = safetensors.torch.load(path.read_bytes())
-            with safetensors.safe_open(path, "pt") as file:
-                if (file.metadata() or {}).get("checksum") == _checksum_by_name(tensors):
-                    return tensors
-        except (FileNotFoundError, SafetensorError):
+            return read_tensors(path)[0]
+        except VaelError:
             pass
-        tensors = build()
-        write_atomically(path, tensor_bytes(tensors, {"checksum": _checksum_by_name(tensors)}))
+        write_tensors(path, tensors := build())
         return tensors
 
 
@@ -93,5 +130,6 @@ def checksum(parts: Iterable[Tensor | str]) -> str:
     return digest.hexdigest()
 
 
-def _checksum_by_name(tensors: dict[str, Tensor]) -> str:
-    return checksum(tensors[name] for name in sorted(tensors))
+def _checksum_by_name(tensors: dict[str, Tensor], notes: str) -> str:
+    names = sorted(tensors)
+    return checksum([notes, *names, *(tensors[name] for name in names)])

@@ -34,7 +34,8 @@ class Split:
 
     def images(self) -> Tensor:
         """[N, slots, C, H, W] in [0, 1]."""
-        tiles = self.tiles.index_select(0, self.index.flatten())
+        tiles = self.tiles.permute(0, 2, 3, 1).index_select(0, self.index.flatten())
+        tiles = tiles.permute(0, 3, 1, 2)  # channels last in memory, as the networks are
         return tiles.unflatten(0, self.index.shape).float().div_(255)
 
     def to(self, device: torch.device) -> "Split":
@@ -65,6 +66,7 @@ class Task:
     def checksum(self) -> str:
         """Changes with anything that a model could learn from or be scored on."""
         splits = (self.train, self.val, self.test)
-        tensors = [tensor for split in splits for tensor in vars(split).values()]
+        tensors = [t for split in splits for t in (split.index, split.labels, split.symbols)]
+        tensors += {id(split.tiles): split.tiles for split in splits}.values()
         rules = [line for line in self.program.splitlines() if not line.startswith("%")]
         return checksum([*rules, *self.classes, *self.labels, self.taught, *tensors])

@@ -1,0 +1,63 @@
+"""Checks on validation data that need no judge: scores for model selection, and warnings."""
+
+import torch
+
+from vael_lib.evaluation import generate, reading
+from vael_lib.models.base import Autoencoder
+from vael_lib.models.vael import VAEL
+from vael_lib.randomness import seeded
+from vael_lib.tasks.task import Split
+from vael_lib.training import batches
+
+
+@torch.no_grad()
+def validation_scores(model: Autoencoder, val: Split) -> dict[str, float | None]:
+    """Scores that mean the same whatever the loss weights were."""
+    with seeded(0):
+        scores = reading(model, val)
+        read_back = []  # draw an image for each label, then let the model read it
+        for part in batches(val.to(model.device), model):
+            read_back.append(model.agrees(model.generate(part.labels), part.labels))
+    return {
+        "m_class": scores["m_class"],
+        "read_back": float(torch.cat(read_back).float().mean()),
+        "mean_absolute_error": scores["mean_absolute_error"],
+        "concept_accuracy": scores.get("concept_accuracy"),
+    }
+
+
+@torch.no_grad()
+def warning_signs(model: Autoencoder, val: Split, scores: dict[str, float | None]) -> list[str]:
+    """What suggests a collapsed decoder or a reasoning shortcut."""
+    signs = []
+    with seeded(0):
+        sample = val[:64]
+        if generate(model, sample.labels).std(0).mean() < 0.05 * sample.images().std(0).mean():
+            signs.append(
+                "Collapsed decoder: it draws nearly the same image for every label. "
+                "Try likelihood=bernoulli, or batch_norm=true."
+            )
+    cure = "Try the model vael-plus, or true symbols for a few images (taught_per_batch=4)."
+    if isinstance(model, VAEL) and (unused := _unused_symbols(model, val)):
+        signs.append(f"Possible reasoning shortcut: the model hardly ever reads {unused}. {cure}")
+    concepts, labels = scores["concept_accuracy"], scores["m_class"]
+    if concepts is not None and labels is not None and concepts < labels - 0.2:
+        signs.append(
+            f"Reasoning shortcut: {labels:.0%} of validation labels are right, but only "
+            f"{concepts:.0%} of the symbols. {cure}"
+        )
+    return signs
+
+
+def _unused_symbols(model: VAEL, val: Split) -> str:
+    """Heads that the labels call for and the encoder avoids. This needs no true symbols."""
+    rules = model.rules
+    expected = seen = torch.zeros(len(rules.columns), device=model.device)
+    for part in batches(val.to(model.device), model):
+        logits = rules.facts(model.read(part.images())[0])
+        given = rules.circuit.marginals(torch.zeros_like(logits), model.evidence(part.labels))
+        expected = expected + given.sum(0)
+        seen = seen + rules.circuit.most_likely(logits).sum(0)
+    heads = [head for group in rules.circuit.groups for head in group]
+    rare = ((expected >= 10) & (seen < 0.1 * expected)).tolist()
+    return ", ".join(head for head, unused in zip(heads, rare, strict=True) if unused)

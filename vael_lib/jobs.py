@@ -1,0 +1,77 @@
+"""One run from start to finish: train or resume, evaluate, and fill the run folder."""
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+import torch
+from filelock import Timeout
+
+from vael_lib import diagnosis, run_folder
+from vael_lib.config import Config
+from vael_lib.devices import provenance
+from vael_lib.evaluation import evaluate
+from vael_lib.files import lock, read_tensors, write_atomically, write_json, write_tensors
+from vael_lib.run_folder import CONFIG, HISTORY, METRICS, STATE, WEIGHTS
+from vael_lib.tasks.task import Task
+from vael_lib.training import Trainer
+
+
+def finished(folder: Path) -> bool:
+    """Whether the run is complete. A damaged or newer folder is an error."""
+    if any((folder / name).exists() for name in (CONFIG, WEIGHTS, METRICS, STATE)):
+        run_folder.read_config(folder)
+    if not (folder / METRICS).exists():
+        return False
+    run_folder.read_metrics(folder)
+    read_tensors(folder / WEIGHTS)
+    return True
+
+
+def complete(
+    config: Config, task: Task, out: Path, device: torch.device, progress: bool = False
+) -> Path:
+    """Do whatever the run still lacks, and return its folder."""
+    folder = run_folder.folder_of(config, task, out)
+    guard = lock(folder)
+    try:
+        guard.acquire(timeout=0)
+    except Timeout:
+        print(f"Waiting for another process that is training {folder.name}.", file=sys.stderr)
+        guard.acquire()
+    try:
+        if not finished(folder):
+            _train(config, task, folder, device, progress)
+        (folder / STATE).unlink(missing_ok=True)
+    finally:
+        guard.release()
+    return folder
+
+
+def _train(config: Config, task: Task, folder: Path, device: torch.device, progress: bool) -> None:
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+    trainer = Trainer(config, task, device)
+    for leftover in folder.glob(".*.partial"):  # of a write that a kill cut short
+        leftover.unlink()
+    if not (folder / CONFIG).exists():
+        run_folder.write_config(folder, config, task)
+    model = trainer.fit(folder / STATE, f"{task.name} {config.model}" if progress else None)
+    write_tensors(folder / WEIGHTS, model.state_dict())
+    write_atomically(folder / HISTORY, pd.DataFrame(trainer.history).to_csv(index=False))
+
+    best = min(trainer.history, key=lambda row: row["val_objective"])
+    scores = diagnosis.validation_scores(model, trainer.val.to(torch.device("cpu")))
+    metrics = evaluate(model, task, task.test) | {
+        "train_seconds": round(trainer.seconds, 1),
+        "steps": trainer.total,
+        "epochs": round(trainer.total * trainer.batch_size / len(task.train), 2),
+        "train_images": len(task.train),
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "validation": {"objective": best["val_objective"], "step": best["step"]} | scores,
+        "warnings": diagnosis.warning_signs(model, task.val[: config.val_images], scores),
+        "provenance": provenance(device) | {"data": task.source, "data_checksum": task.checksum},
+    }
+    if device.type == "cuda":
+        metrics["peak_gpu_bytes"] = torch.cuda.max_memory_allocated()
+    write_json(folder / METRICS, metrics)

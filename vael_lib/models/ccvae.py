@@ -1,0 +1,118 @@
+"""CCVAE (Joy et al., ICLR 2021), the paper's baseline, as Appendix D.2 adapts it."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vael_lib.config import Config
+from vael_lib.errors import VaelError
+from vael_lib.models import base, networks
+from vael_lib.models.base import Autoencoder, Batch, Spec
+
+DRAWS = 100  # of z_sym, to estimate q(y | x)
+
+
+class CCVAE(Autoencoder):
+    """A VAE with one dimension of `z_sym` for each label. Its decoder reads [y, z]."""
+
+    def __init__(self, config: Config, spec: Spec) -> None:
+        super().__init__(config, spec)
+        if spec.open_labels:
+            raise VaelError("CCVAE needs a short list of labels, which this task lacks. Use VAEL.")
+        channels, height, width = spec.tile
+        self.axis = -2 if config.stack_slots else -1
+        image = (channels, height, width * spec.slots)
+        if config.stack_slots:
+            image = (channels, height * spec.slots, width)
+        self.count = len(spec.labels)
+        self.encoder = networks.encoder(config, image, 2 * (self.count + config.z))
+        self.decoder = networks.decoder(config, image, self.count + config.z)
+        self.scale = nn.Parameter(torch.ones(self.count))  # the per-dimension classifier
+        self.shift = nn.Parameter(torch.zeros(self.count))
+        self.prior_log_var = nn.Parameter(torch.zeros(2, self.count))  # where y is 0, where y is 1
+
+    def encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and log-variance of q(z_sym, z | x), each [B, labels + z]."""
+        mean, log_var = self.encoder(base.join(images, self.axis)).chunk(2, 1)
+        return mean, log_var
+
+    def decode(self, labels: Tensor, z: Tensor) -> Tensor:
+        """Pixel logits [B, slots, C, H, W]."""
+        pixels = self.decoder(torch.cat([self._one_hot(labels), z], 1))
+        return base.cut(pixels, self.spec.slots, self.axis)
+
+    def classify(self, z_sym: Tensor) -> Tensor:
+        """log q(y | z_sym)."""
+        return (self.scale * z_sym + self.shift).log_softmax(-1)
+
+    def terms(self, batch: Batch) -> dict[str, Tensor]:
+        """The negated terms of the labelled objective, less the constant log p(y):
+
+        E[w (log p(x|z) - log q(y|z_sym))] - E[w] KL(q(z|x) || p(z|y)) + log q(y|x),
+        with w = q(y|z_sym) / q(y|x). No gradient reaches the encoder through w.
+        """
+        config, (images, labels, _), n = self.config, batch, self.count
+        y = self._one_hot(labels)
+        mean, log_var = self.encode(images)
+        many = self._draw_z_sym(mean, log_var)
+        log_q_x = (self._average(many) * y).sum(1)
+        log_q_x_fixed = (self._average(many.detach()) * y).sum(1)
+
+        prior_log_var = torch.lerp(self.prior_log_var[0], self.prior_log_var[1], y)
+        whitened = (mean[:, :n] - y) * (-prior_log_var / 2).exp()
+        kl_sym = base.gaussian_kl(whitened, log_var[:, :n] - prior_log_var)
+        kl_z = base.gaussian_kl(mean[:, n:], log_var[:, n:])
+
+        draws = []
+        for i in range(config.mc_samples):
+            z_sym = many[i % DRAWS]  # one of the draws behind q(y|x), which keeps w bounded
+            z = base.reparametrise(mean[:, n:], log_var[:, n:])
+            w = ((self.classify(z_sym.detach()) * y).sum(1) - log_q_x_fixed).exp()
+            pixels = self.decode(labels, F.dropout(z, config.z_dropout, self.training))
+            rec = base.reconstruction_loss(pixels, images, config.likelihood)
+            log_q_z = (self.classify(z_sym) * y).sum(1)
+            draws.append((w * torch.stack([rec, log_q_z, kl_sym, kl_z])).mean(1))
+        names = ("reconstruction", "classifier", "kl_sym", "kl_z")
+        means = torch.stack(draws).mean(0)
+        return dict(zip(names, means, strict=True)) | {"label": -log_q_x.mean()}
+
+    def weights(self, step: float = math.inf) -> dict[str, float]:
+        config = self.config
+        return {
+            "reconstruction": config.w_rec,
+            "classifier": config.w_classifier,
+            "kl_sym": config.w_kl,
+            "kl_z": config.w_kl if config.w_kl_z is None else config.w_kl_z,
+            "label": config.w_label,
+        }
+
+    def predict(self, images: Tensor) -> Tensor:
+        return self._average(self._draw_z_sym(*self.encode(images)))
+
+    def reconstruct(self, images: Tensor) -> Tensor:
+        mean, log_var = self.encode(images)
+        labels = self._average(self._draw_z_sym(mean, log_var)).argmax(1)
+        return self.decode(labels, mean[:, self.count :]).sigmoid()
+
+    def generate(self, labels: Tensor) -> Tensor:
+        z = torch.randn(len(labels), self.config.z, device=self.device)
+        return self.decode(labels, z).sigmoid()
+
+    def follow(self, first: Tensor, labels: Tensor) -> Tensor:
+        """CCVAE reads only whole images, so it gets the first slot in every place."""
+        mean, _ = self.encode(first[:, :1].expand(-1, self.spec.slots, -1, -1, -1))
+        return self.decode(labels, mean[:, self.count :]).sigmoid()
+
+    def _one_hot(self, labels: Tensor) -> Tensor:
+        return (labels[:, None] == torch.arange(self.count, device=labels.device)).float()
+
+    def _draw_z_sym(self, mean: Tensor, log_var: Tensor) -> Tensor:
+        """[DRAWS, B, labels]."""
+        n = self.count
+        return base.reparametrise(mean[:, :n].expand(DRAWS, -1, -1), log_var[:, :n])
+
+    def _average(self, z_sym: Tensor) -> Tensor:
+        """log q(y | x) from many draws of z_sym."""
+        return self.classify(z_sym).logsumexp(0) - math.log(len(z_sym))

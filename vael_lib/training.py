@@ -1,0 +1,233 @@
+"""The one training loop. Its whole state goes into one file, so it can stop anywhere."""
+
+import math
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from vael_lib.config import Config
+from vael_lib.devices import keep_freed_memory
+from vael_lib.errors import VaelError
+from vael_lib.files import read_tensors, write_tensors
+from vael_lib.models.base import Autoencoder, Batch, Spec
+from vael_lib.models.build import build_model
+from vael_lib.randomness import rng_state, seeded, set_rng_state
+from vael_lib.tasks.task import Split, Task
+
+SAVE_SECONDS = 8.0  # between saves, unless a save costs more than a sixtieth of that
+PRIOR_TILES = 20_000  # at most, to fit a prior on
+PIXELS_AT_ONCE = 1_000_000  # outside training, to bound memory
+
+
+def spec_of(task: Task) -> Spec:
+    channels, height, width = task.train.tiles.shape[1:]
+    slots = task.train.index.shape[1]
+    logic = task.classes, task.labels, task.program, task.constraint, task.open_labels
+    return Spec((channels, height, width), slots, *logic)
+
+
+def total_steps(config: Config, task: Task) -> int:
+    return config.steps or config.epochs * max(1, len(task.train) // config.batch_size)
+
+
+def rows_at_once(spec: Spec) -> int:
+    return max(1, PIXELS_AT_ONCE // (math.prod(spec.tile) * spec.slots))
+
+
+def batches(split: Split, model: Autoencoder) -> list[Split]:
+    """A split in pieces that are small enough for one forward pass."""
+    size = rows_at_once(model.spec)
+    return [split[start : start + size] for start in range(0, len(split), size)]
+
+
+class Trainer:
+    """Adam on the model's weighted terms, keeping the weights that validate best."""
+
+    def __init__(self, config: Config, task: Task, device: torch.device) -> None:
+        self.config, self.device = config, device
+        if config.taught_per_batch and not len(task.taught):
+            raise VaelError(f"taught_per_batch needs true symbols, and {task.name} offers none.")
+        if len(task.train) < 2:
+            raise VaelError(f"{task.name} has too few images: training needs two or more.")
+        keep_freed_memory()
+        self.model = build_model(config, spec_of(task)).to(device)
+        self.train, self.taught = task.train.to(device), task.taught.to(device)
+        self.val = task.val[: config.val_images].to(device)
+        self.optimiser = torch.optim.AdamW(
+            self.model.parameters(), config.lr, weight_decay=config.weight_decay, fused=True
+        )
+        if config.compile:
+            for network in self.model.encoder, self.model.decoder:
+                network.compile(mode="reduce-overhead" if device.type == "cuda" else None)
+        self.total = total_steps(config, task)
+        self.batch_size = min(config.batch_size, len(task.train))
+        self.step, self.seconds = 0, 0.0
+        self.history: list[dict[str, float]] = []
+        self.best: dict[str, Tensor] = {}
+        self.names = list(self.model.weights())
+        self.sums = torch.zeros(len(self.names), device=device)  # since the last validation
+        self.broken = torch.zeros_like(self.sums, dtype=torch.bool)  # the first non-finite terms
+        self._order: tuple[int, Tensor] | None = None
+
+    def fit(self, state_file: Path | None = None, progress: str | None = None) -> Autoencoder:
+        """Train to the end, going on from `state_file` if it exists, and return the best model."""
+        threads = torch.get_num_threads()
+        try:
+            with seeded(self.config.seed):
+                if state_file and state_file.exists():
+                    self._restore(state_file)
+                self._loop(state_file, progress)
+                self.model.load_state_dict(self.best)
+                self.model.eval()
+                start = time.perf_counter()
+                with torch.no_grad():
+                    rows = self.train[: PRIOR_TILES // self.model.spec.slots]
+                    pieces = batches(rows, self.model)
+                    self.model.finish(Batch(part.images(), part.labels) for part in pieces)
+                self.seconds += time.perf_counter() - start
+        finally:
+            torch.set_num_threads(threads)
+        return self.model
+
+    def _loop(self, state_file: Path | None, progress: str | None) -> None:
+        every = math.ceil(self.total / (self.config.validations or self.config.epochs))
+        save_at = time.perf_counter() + SAVE_SECONDS
+        steps = range(self.step, self.total)
+        bar = tqdm(steps, progress, self.total, initial=self.step, mininterval=1, disable=not progress)
+        for _ in bar:
+            start = time.perf_counter()
+            self.advance()
+            last = self.step == self.total
+            if last or self.step % every == 0:
+                self._validate()
+                bar.set_postfix(val_m_class=f"{self.history[-1]['val_m_class']:.3f}", refresh=False)
+            now = time.perf_counter()
+            self.seconds += now - start
+            if state_file and (last or now >= save_at):
+                self._save(state_file)
+                save_at = now + max(SAVE_SECONDS, 60 * (time.perf_counter() - now))
+
+    def advance(self) -> None:
+        """One step. It never waits for the device: losses are checked before each save."""
+        for group in self.optimiser.param_groups:
+            group["lr"] = self._rate()
+        terms, weights = self.model.terms(self._batch()), self.model.weights(self.step)
+        loss = torch.stack([weights[name] * term for name, term in terms.items()]).sum()
+        self.optimiser.zero_grad()
+        loss.backward()
+        self.optimiser.step()
+        with torch.no_grad():
+            values = torch.stack([terms.get(name, loss.new_zeros(())) for name in self.names])
+            self.sums += values
+            self.broken |= ~values.isfinite() & ~self.broken.any()
+        self.step += 1
+
+    def _rate(self) -> float:
+        """One cycle rises for a tenth of the run, then falls along a cosine."""
+        if self.config.schedule == "constant":
+            return self.config.lr
+        done = (self.step + 0.5) / self.total
+        fall = (1 + math.cos(math.pi * (done - 0.1) / 0.9)) / 2
+        return self.config.lr * (done / 0.1 if done < 0.1 else fall)
+
+    def _batch(self) -> Batch:
+        """The place in the data follows from the step, so it needs no state of its own."""
+        epoch, place = divmod(self.step, len(self.train) // self.batch_size)
+        if self._order is None or self._order[0] != epoch:
+            generator = torch.Generator().manual_seed(self.config.seed * 1_000_003 + epoch)
+            order = torch.randperm(len(self.train), generator=generator)
+            self._order = epoch, order.to(self.device, non_blocking=self.device.type == "cuda")
+        rows = self._order[1][place * self.batch_size : (place + 1) * self.batch_size]
+        if count := self.config.taught_per_batch:
+            turn = torch.arange(self.step * count, (self.step + 1) * count, device=self.device)
+            rows = torch.cat([self.taught[turn % len(self.taught)], rows])
+        part = self.train[rows]
+        return Batch(part.images(), part.labels, part.symbols[:count] if count else None)
+
+    @torch.no_grad()
+    def _validate(self) -> None:
+        self._check_finite()
+        model, weights = self.model.eval(), self.model.weights()
+        objective = right = 0.0
+        with seeded(0):
+            for part in batches(self.val, model):
+                images = part.images()
+                terms = model.terms(Batch(images, part.labels))
+                objective += len(part) * sum(weights[k] * float(v) for k, v in terms.items())
+                right += int(model.agrees(images, part.labels).sum())
+        model.train()
+        if not math.isfinite(objective):
+            raise self._diverged("the validation objective")
+        objective /= len(self.val)
+        if all(objective < row["val_objective"] for row in self.history):
+            self.best = {name: value.clone() for name, value in model.state_dict().items()}
+        means = self.sums / (self.step - (self.history[-1]["step"] if self.history else 0))
+        self.history.append(
+            {"step": self.step, "seconds": round(self.seconds, 2)}
+            | dict(zip(self.names, means.tolist(), strict=True))
+            | {"val_objective": objective, "val_m_class": right / len(self.val)}
+        )
+        self.sums.zero_()
+
+    def _check_finite(self) -> None:
+        if names := [n for n, bad in zip(self.names, self.broken.tolist(), strict=True) if bad]:
+            raise self._diverged(f"the loss term {', '.join(names)}")
+        if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
+            raise self._diverged("a weight")
+
+    def _diverged(self, what: str) -> VaelError:
+        return VaelError(
+            f"Training stopped by step {self.step}: {what} is not finite. The last good state, "
+            "if one was saved, is kept. Try a lower lr, or lower loss weights."
+        )
+
+    def _save(self, path: Path) -> None:
+        self._check_finite()
+        parts: dict[str, dict[str, Tensor]] = {
+            "model": self.model.state_dict(),
+            "best": self.best,
+            "rng": rng_state(),
+            "loop": {"sums": self.sums},
+        }
+        parts |= {f"adam{i}": state for i, state in self.optimiser.state_dict()["state"].items()}
+        tensors = {f"{part}/{k}": v for part, own in parts.items() for k, v in own.items()}
+        notes = {"step": self.step, "seconds": self.seconds, "history": self.history}
+        write_tensors(path, tensors, notes | {"threads": torch.get_num_threads()})
+
+    def _restore(self, path: Path) -> None:
+        tensors, notes = read_tensors(path)
+        parts: dict[str, dict[str, Any]] = defaultdict(dict)
+        for key, tensor in tensors.items():
+            part, name = key.split("/")
+            parts[part][name] = tensor
+        self.model.load_state_dict(parts["model"])
+        state = self.optimiser.state_dict()
+        for i, parameter in enumerate(self.model.parameters()):
+            if moments := parts.get(f"adam{i}"):  # fused Adam needs the parameter's own layout
+                for name in "exp_avg", "exp_avg_sq":
+                    moments[name] = torch.empty_like(parameter).copy_(moments[name])
+                state["state"][i] = moments
+        self.optimiser.load_state_dict(state)
+        self.best = parts["best"]
+        self.sums.copy_(parts["loop"]["sums"])
+        self.step, self.seconds, self.history = notes["step"], notes["seconds"], notes["history"]
+        set_rng_state(parts["rng"])
+        torch.set_num_threads(notes["threads"])  # the order of sums depends on it
+
+
+def estimate_seconds(config: Config, task: Task, device: torch.device) -> float:
+    """The training time of a run, from a few timed steps of a throwaway copy."""
+    trainer = Trainer(config.changed(compile=False), task, device)
+    times = []
+    with seeded(0):
+        for _ in range(6):
+            start = time.perf_counter()
+            trainer.advance()
+            trainer.sums.tolist()  # wait for the device
+            times.append(time.perf_counter() - start)
+    return sorted(times)[2] * trainer.total
