@@ -56,7 +56,7 @@ def cut_tiles(image: Tensor, slots: int, size: tuple[int, int]) -> Tensor:
     if tiles.shape[2:] == size:
         return tiles
     planes = [
-        Image.fromarray(plane).resize(size[::-1], Image.Resampling.HAMMING)
+        np.asarray(Image.fromarray(plane).resize(size[::-1], Image.Resampling.HAMMING))
         for plane in tiles.flatten(0, 1).numpy()
     ]
     return torch.from_numpy(np.stack(planes)).unflatten(0, (slots, -1))

@@ -1,0 +1,246 @@
+import re
+import shutil
+import unicodedata
+
+import numpy as np
+import pytest
+import torch
+from PIL import ExifTags, Image
+
+from vael_lib.errors import VaelError
+from vael_lib.tasks import folder as folder_module
+from vael_lib.tasks.folder import load_folder
+from vael_lib.tasks.task import UNKNOWN
+
+GROUP = "nn(net, [Slot], D, [0,1,2]) :: digit(Slot, D).\n"
+SUM = GROUP + "sum(S) :- digit(0, A), digit(1, B), S is A + B.\nquery(sum(_)).\n"
+HEADER = "image,label,symbol_0,symbol_1"
+
+
+def digits(n):
+    return n % 3, n // 3 % 3
+
+
+def picture(n, size=(8, 8)):
+    """Noise, with each slot's digit in its first pixel."""
+    pixels = np.random.RandomState(n).randint(0, 256, (size[0], 2 * size[1]), dtype=np.uint8)
+    pixels[0, :: size[1]] = digits(n)
+    return pixels
+
+
+def row(n, taught=False):
+    a, b = digits(n)
+    return f"{n}.png,{a + b}" + f",{a},{b}" * taught
+
+
+@pytest.fixture
+def make(tmp_path, monkeypatch):
+    """Write a folder with images 0.png, 1.png, ... and the given rows."""
+    monkeypatch.setenv("VAEL_DATA_DIR", str(tmp_path / "data"))
+
+    def write(rows, program=SUM, size=(8, 8), name="sums", header=HEADER):
+        folder = tmp_path / name
+        (folder / "images").mkdir(parents=True)
+        for n in range(len(rows)):
+            Image.fromarray(picture(n, size)).save(folder / "images" / f"{n}.png")
+        (folder / "labels.csv").write_text("\n".join([header, *rows]), encoding="utf-8")
+        (folder / "program.pl").write_text(program, encoding="utf-8")
+        return folder
+
+    return write
+
+
+def splits(task):
+    return task.train, task.val, task.test
+
+
+def shown(split):
+    return split.tiles[split.index][:, :, 0, 0, 0].long()
+
+
+def labelled(rows):
+    return [f'{n}.png,"{label}"' for n, label in enumerate(rows)]
+
+
+def listed(folder):
+    """The error's problems by line."""
+    with pytest.raises(VaelError) as caught:
+        load_folder(folder)
+    found = re.findall(r"^  lines? ([\d, ]+): (.*)", str(caught.value), re.MULTILINE)
+    return {int(line): problem for lines, problem in found for line in lines.split(",")}
+
+
+def test_clean_folder(make, capsys):
+    task = load_folder(make([row(n, taught=n < 18) for n in range(90)]))
+    assert (task.name, task.source, task.program) == ("sums", "folder sums", SUM)
+    assert task.classes == ("0", "1", "2")
+    assert task.labels == tuple(f"sum({n})" for n in range(5))
+    assert [len(split) for split in splits(task)] == [72, 9, 9]
+    assert task.train.images().shape == (72, 2, 1, 8, 8)
+    for split in splits(task):
+        assert torch.equal(shown(split).sum(1), split.labels)
+    for split in (task.val, task.test):
+        assert (split.labels.bincount(minlength=5) - torch.tensor([1, 2, 3, 2, 1])).abs().max() <= 1
+    assert len(task.taught) == 18
+    assert torch.equal(task.train.symbols[task.taught], shown(task.train)[task.taught])
+    assert capsys.readouterr().err == ""
+
+
+def test_messy_folder_gives_the_same_task(make):
+    clean = load_folder(make([row(n, taught=n < 3) for n in range(20)]))
+    messy = make([], name="messy")
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    lines = ["Mes données", "", " Symbol 1 ; LABEL;Image;symbol_0;"]
+    for n in reversed(range(20)):
+        path = messy / "images" / unicodedata.normalize("NFD", f"été {n}.png")
+        if n % 5 == 0:
+            Image.fromarray(np.rot90(picture(n))).save(path, exif=exif)
+        elif n % 5 == 1:
+            Image.fromarray(picture(n).astype(np.uint16) * 257).save(path)
+        else:
+            Image.fromarray(picture(n)).convert(["P", "RGBA", "LA"][n % 5 - 2]).save(path)
+        a, b = digits(n)
+        name = ["été {}.png", "images\\été {}.png", "./ÉTÉ {}.PNG", "été {}"][n % 4].format(n)
+        label = ["{}.0", "{},00", "Sum( {} )."][n % 3].format(a + b)
+        lines += [f"{b}.0;{label};{name};{a}" if n < 3 else f";{label};{name}", ";;;"]
+    (messy / "labels.csv").write_bytes("\r\n".join(lines).encode("cp1252"))
+    (messy / "program.pl").write_bytes(SUM.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert load_folder(messy).checksum == clean.checksum
+
+
+def test_one_message_lists_every_bad_row(make, tmp_path):
+    bad = [
+        ("gone.png,1", "missing"),
+        ("5.png,3", "not a readable image"),
+        ("6.png,2", "20x8, but most are 16x8"),
+        ("../../private.png,1", "outside"),
+        (f"{tmp_path / 'private.png'},1", "outside"),
+        ("C:\\pictures\\0.png,0", "outside"),
+        ("link.png,1", "outside"),
+        ("LINK,1", "outside"),
+        ("x" * 300 + ",1", "file name|missing"),
+        ("7.png,9", "cannot produce the label '9'"),
+        ("8.png,sum(9)", "cannot produce"),
+        ("9.png,seven", "cannot produce"),
+        ("10.png,true", "whatever the image shows"),
+        ("15.png,number(2)", "whatever the image shows"),
+        ("11.png,", "no label"),
+        ("12.png,1,5,", "symbol_0 is '5'"),
+        ("13.png,2,0,1", "contradict"),
+        ("14.png,3,,0", "contradict"),
+        ("0.png,1", "another label on line 2"),
+    ]
+    folder = make([row(n, taught=True) for n in range(4)] + [line for line, _ in bad])
+    (folder / "images" / "5.png").write_text("not a picture")
+    Image.new("L", (20, 8)).save(folder / "images" / "6.png")
+    Image.new("L", (16, 8)).save(tmp_path / "private.png")
+    (folder / "images" / "link.png").symlink_to(tmp_path / "private.png")
+    problems = listed(folder)
+    assert list(problems) == list(range(6, 6 + len(bad)))
+    for problem, (_, expected) in zip(problems.values(), bad, strict=True):
+        assert re.search(expected, problem)
+
+
+def test_long_list_of_problems_is_counted(make):
+    folder = make([])
+    (folder / "labels.csv").write_text("image,label\n" + "".join(f"{n},1\n" for n in range(120)))
+    with pytest.raises(VaelError, match=r"Further problems include lines 52, .* and 20 more"):
+        load_folder(folder)
+
+
+def test_copies_stay_together_and_nothing_goes_unmentioned(make, capsys):
+    folder = make([f"{n}.png,{n % 20 % 5}" for n in range(60)], header="image,label,simbol_0")
+    for n in range(20, 60):
+        shutil.copy(folder / "images" / f"{n % 20}.png", folder / "images" / f"{n}.png")
+    for name in ("forgotten.png", ".DS_Store"):
+        (folder / "images" / name).touch()
+    task = load_folder(folder)
+    distinct = [len(split.images().unique(dim=0)) for split in splits(task)]
+    assert ([len(split) for split in splits(task)], distinct) == ([48, 6, 6], [16, 2, 2])
+    notices = capsys.readouterr().err
+    assert "not used: forgotten.png." in notices and "not used: simbol_0." in notices
+    assert "repeat an image: 40" in notices
+
+
+def test_rare_labels_train_and_plentiful_symbols_are_shared(make):
+    rows = [f"{n}.png,{n},{n // 2}," if n < 4 else f"{n}.png,4,2," for n in range(10)]
+    task = load_folder(make(rows))
+    assert task.train.labels.tolist() == [0, 1, 2, 3, 4, 4, 4, 4]
+    assert task.test.symbols.tolist() == [[2, UNKNOWN]]
+
+
+def test_fewest_images(make):
+    task = load_folder(make(labelled([0, 1, 2, 3])))
+    assert [len(split) for split in splits(task)] == [2, 1, 1]
+    with pytest.raises(VaelError, match="3 different images"):
+        load_folder(make(labelled([0, 1, 2]), name="tiny"))
+
+
+def test_large_and_partly_coloured_images(make, capsys):
+    folder = make([row(n) for n in range(4)], size=(128, 96))
+    Image.new("RGB", (192, 128), "red").save(folder / "images" / "0.png")
+    assert load_folder(folder).train.tiles.shape[1:] == (3, 64, 48)
+    assert "from 192x128 to 96x64" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("size", [(7, 8), (8, 200)])
+def test_slots_that_are_too_thin(make, size):
+    assert "8 or more a side" in listed(make([row(0)], size=size))[2]
+
+
+def test_memory_limit(make, monkeypatch):
+    monkeypatch.setattr(folder_module, "MAX_BYTES", 3 * 128)
+    with pytest.raises(VaelError, match=r"up to line 5 .* fill the limit"):
+        load_folder(make([row(n) for n in range(6)]))
+
+
+def test_whole_terms_and_groups_with_different_values(make):
+    program = """
+        nn(net, [], S, [star, ring]) :: left(S).
+        nn(net, [], S, [ring, dot]) :: right(S).
+        pair(A, B) :- left(A), right(B).
+        same :- pair(X, X).
+        query(pair(_, _)).
+    """
+    cells = ["same", "pair(star, dot)", "\\+same,  left( ring )", "Pair(Star,Dot)"]
+    task = load_folder(make(labelled(cells), program))
+    assert task.classes == ("star", "ring", "dot")
+    assert task.labels == ("pair(star,dot)", "\\+same, left(ring)", "same")
+    problems = listed(make(labelled(["dot", "pair(star,_)"]), program, name="ambiguous"))
+    assert "could mean pair(ring,dot), pair(star,dot)" in problems[2]
+    assert "cannot produce" in problems[3]
+
+
+def test_negative_labels_keep_the_order_of_the_queries(make):
+    program = SUM.replace("A + B", "A - B")
+    task = load_folder(make(labelled(["1", "\u22121", "-2.0", "0"]), program))
+    assert task.labels == ("sum(-2)", "sum(-1)", "sum(0)", "sum(1)")
+
+
+def test_yes_or_no_for_a_query_without_arguments(make):
+    program = GROUP + "same :- digit(0, D), digit(1, D).\nquery(same)."
+    task = load_folder(make(labelled(["TRUE", "no", "0", "0"]), program))
+    assert task.labels == ("same", "\\+same")
+    assert torch.cat([split.labels for split in splits(task)]).bincount().tolist() == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("program", "header", "message"),
+    [
+        ("0.5::a. query(a).", HEADER, "has no group"),
+        ("nn(net, [X]) :: lit(X). on :- lit(0). query(on).", HEADER, r"lit\(0\) is a lone fact"),
+        (SUM, "image,label,symbol_1,symbol_2", "from symbol_0 to symbol_1"),
+    ],
+)
+def test_programs_that_do_not_fit(make, program, header, message):
+    with pytest.raises(VaelError, match=message):
+        load_folder(make([row(0)], program, header=header))
+
+
+def test_missing_parts(tmp_path):
+    (tmp_path / "labels.csv").touch()
+    with pytest.raises(VaelError, match=r"lacks images/ and program\.pl"):
+        load_folder(tmp_path)
+    with pytest.raises(VaelError, match="is not a folder"):
+        load_folder(tmp_path / "labels.csv")
