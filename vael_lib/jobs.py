@@ -9,7 +9,6 @@ from filelock import Timeout
 
 from vael_lib import diagnosis, run_folder
 from vael_lib.config import Config
-from vael_lib.devices import provenance
 from vael_lib.evaluation import evaluate
 from vael_lib.files import lock, read_tensors, write_atomically, write_json, write_tensors
 from vael_lib.run_folder import CONFIG, HISTORY, METRICS, STATE, WEIGHTS
@@ -64,13 +63,14 @@ def _train(config: Config, task: Task, folder: Path, device: torch.device, progr
     scores = diagnosis.validation_scores(model, trainer.val.to(torch.device("cpu")))
     metrics = evaluate(model, task, task.test) | {
         "train_seconds": round(trainer.seconds, 1),
+        "cpu_seconds": round(trainer.cpu_seconds, 1),
         "steps": trainer.total,
         "epochs": round(trainer.total * trainer.batch_size / len(task.train), 2),
         "train_images": len(task.train),
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "validation": {"objective": best["val_objective"], "step": best["step"]} | scores,
         "warnings": diagnosis.warning_signs(model, task.val[: config.val_images], scores),
-        "provenance": provenance(device) | {"data": task.source, "data_checksum": task.checksum},
+        "provenance": trainer.machine | {"data": task.source, "data_checksum": task.checksum},
     }
     if device.type == "cuda":
         metrics["peak_gpu_bytes"] = torch.cuda.max_memory_allocated()

@@ -3,6 +3,8 @@
 import math
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from vael_lib.config import Config
-from vael_lib.devices import keep_freed_memory
+from vael_lib.devices import keep_freed_memory, provenance
 from vael_lib.errors import VaelError
 from vael_lib.files import read_tensors, write_tensors
 from vael_lib.models.base import Autoencoder, Batch, Spec
@@ -20,6 +22,7 @@ from vael_lib.randomness import rng_state, seeded, set_rng_state
 from vael_lib.tasks.task import Split, Task
 
 SAVE_SECONDS = 8.0  # between saves, unless a save costs more than a sixtieth of that
+NOTES = ("step", "seconds", "cpu_seconds", "history")  # the state that is not tensors
 PRIOR_TILES = 20_000  # at most, to fit a prior on
 PIXELS_AT_ONCE = 1_000_000  # outside training, to bound memory
 
@@ -66,7 +69,8 @@ class Trainer:
                 network.compile(mode="reduce-overhead" if device.type == "cuda" else None)
         self.total = total_steps(config, task)
         self.batch_size = min(config.batch_size, len(task.train))
-        self.step, self.seconds = 0, 0.0
+        self.step, self.seconds, self.cpu_seconds = 0, 0.0, 0.0
+        self.machine = provenance(device)
         self.history: list[dict[str, float]] = []
         self.best: dict[str, Tensor] = {}
         self.names = list(self.model.weights())
@@ -84,12 +88,10 @@ class Trainer:
                 self._loop(state_file, progress)
                 self.model.load_state_dict(self.best)
                 self.model.eval()
-                start = time.perf_counter()
-                with torch.no_grad():
+                with torch.no_grad(), self._timed():
                     rows = self.train[: PRIOR_TILES // self.model.spec.slots]
                     pieces = batches(rows, self.model)
                     self.model.finish(Batch(part.images(), part.labels) for part in pieces)
-                self.seconds += time.perf_counter() - start
         finally:
             torch.set_num_threads(threads)
         return self.model
@@ -100,17 +102,24 @@ class Trainer:
         steps = range(self.step, self.total)
         bar = tqdm(steps, progress, self.total, initial=self.step, mininterval=1, disable=not progress)
         for _ in bar:
-            start = time.perf_counter()
-            self.advance()
+            with self._timed():
+                self.advance()
             last = self.step == self.total
             if last or self.step % every == 0:
-                self._validate()
+                with self._timed():
+                    self._validate()
                 bar.set_postfix(val_m_class=f"{self.history[-1]['val_m_class']:.3f}", refresh=False)
             now = time.perf_counter()
-            self.seconds += now - start
             if state_file and (last or now >= save_at):
                 self._save(state_file)
                 save_at = now + max(SAVE_SECONDS, 60 * (time.perf_counter() - now))
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        wall, cpu = time.perf_counter(), time.process_time()
+        yield
+        self.seconds += time.perf_counter() - wall
+        self.cpu_seconds += time.process_time() - cpu
 
     def advance(self) -> None:
         """One step. It never waits for the device: losses are checked before each save."""
@@ -196,8 +205,7 @@ class Trainer:
         }
         parts |= {f"adam{i}": state for i, state in self.optimiser.state_dict()["state"].items()}
         tensors = {f"{part}/{k}": v for part, own in parts.items() for k, v in own.items()}
-        notes = {"step": self.step, "seconds": self.seconds, "history": self.history}
-        write_tensors(path, tensors, notes | {"threads": torch.get_num_threads()})
+        write_tensors(path, tensors, {name: getattr(self, name) for name in (*NOTES, "machine")})
 
     def _restore(self, path: Path) -> None:
         tensors, notes = read_tensors(path)
@@ -215,9 +223,14 @@ class Trainer:
         self.optimiser.load_state_dict(state)
         self.best = parts["best"]
         self.sums.copy_(parts["loop"]["sums"])
-        self.step, self.seconds, self.history = notes["step"], notes["seconds"], notes["history"]
+        for name in NOTES:
+            setattr(self, name, notes[name])
         set_rng_state(parts["rng"])
-        torch.set_num_threads(notes["threads"])  # the order of sums depends on it
+        if self.step == self.total:  # trained elsewhere, perhaps
+            self.machine = notes["machine"]
+        else:  # rounding depends on the number of threads
+            self.machine["threads"] = notes["machine"]["threads"]
+            torch.set_num_threads(self.machine["threads"])
 
 
 def estimate_seconds(config: Config, task: Task, device: torch.device) -> float:

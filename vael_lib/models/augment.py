@@ -1,4 +1,4 @@
-"""Random warps of the encoder's input. They are ours: the paper has no augmentation."""
+"""Random warps of training images. They are ours: the paper has no augmentation."""
 
 import torch
 from torch import Tensor

@@ -69,10 +69,9 @@ class VAEL(Autoencoder):
     def terms(self, batch: Batch) -> dict[str, Tensor]:
         """The negated terms of Eq. 11 and Eq. 16, and our balance term."""
         config, (images, labels, symbols) = self.config, batch
-        seen = images
         if self.training and config.augment:
-            seen = warp(images.flatten(0, 1), config.augment).view_as(images)
-        mean, log_var = self.encode(seen)
+            images = warp(images.flatten(0, 1), config.augment).view_as(images)
+        mean, log_var = self.encode(images)
         draws = [
             self._sampled_terms(base.reparametrise(mean, log_var), images, labels, symbols)
             for _ in range(config.mc_samples)

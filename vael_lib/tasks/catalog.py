@@ -1,20 +1,23 @@
 """From a config to its task."""
 
+import os
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 
 from vael_lib.config import Config
 from vael_lib.errors import VaelError
 from vael_lib.tasks import mario, mnist
+from vael_lib.tasks.folder import load_folder
 from vael_lib.tasks.mnist_source import SUBSET
 from vael_lib.tasks.task import Task
 
-BUILT_IN: dict[str, Callable[[Config], Task]] = {
-    "mnist": lambda config: mnist.two_digits(config.data_fraction, config.images_per_pair),
-    "mnist3": lambda config: mnist.three_values(config.data_fraction, config.images_per_pair),
-    "mnist-long": lambda config: mnist.long_sums(config.data_fraction),
-    "mario": lambda config: mario.moves(config.data_fraction),
-    "mario-held-out": lambda config: mario.moves(config.data_fraction, hold_out_scenery=True),
+BUILT_IN: dict[str, Callable[[float, int | None], Task]] = {
+    "mnist": mnist.two_digits,
+    "mnist3": mnist.three_values,
+    "mnist-long": lambda fraction, _: mnist.long_sums(fraction),
+    "mario": lambda fraction, _: mario.moves(fraction),
+    "mario-held-out": lambda fraction, _: mario.moves(fraction, hold_out_scenery=True),
 }
 
 
@@ -22,16 +25,27 @@ def load_task(config: Config) -> Task:
     """Build the config's data set, or read it from the cache or from the user's folder."""
     if config.images_per_pair and config.task not in ("mnist", "mnist3"):
         raise VaelError("images_per_pair applies only to the tasks mnist and mnist3.")
-    if config.task not in BUILT_IN:
-        from vael_lib.tasks.folder import load_folder
-
-        if config.data_fraction < 1:
-            raise VaelError("data_fraction applies only to the built-in tasks.")
-        return load_folder(Path(config.task))
-    task = BUILT_IN[config.task](config)
+    if config.task not in BUILT_IN and config.data_fraction < 1:
+        raise VaelError("data_fraction applies only to the built-in tasks.")
+    task = _load(config.task, config.data_fraction, config.images_per_pair, _inputs(config.task))
     if config.full_data_only and task.source == SUBSET:
         raise VaelError(
             f"The {config.profile} profile needs the full MNIST, and only the {SUBSET} is at "
             "hand. Set VAEL_MNIST_DIR to a folder with the four MNIST files, or go online."
         )
     return task
+
+
+@lru_cache(maxsize=4)
+def _load(name: str, fraction: float, images_per_pair: int | None, _inputs: int) -> Task:
+    if name in BUILT_IN:
+        return BUILT_IN[name](fraction, images_per_pair)
+    return load_folder(Path(name))
+
+
+def _inputs(name: str) -> int:
+    """Changes when a task that is held in memory must be loaded again."""
+    if name in BUILT_IN:
+        return hash(tuple(map(os.getenv, ("VAEL_MNIST_DIR", "VAEL_DATA_DIR", "VAEL_OFFLINE"))))
+    files = [(path, path.stat()) for path in Path(name).rglob("*") if path.is_file()]
+    return hash(frozenset((path, stat.st_size, stat.st_mtime_ns) for path, stat in files))
