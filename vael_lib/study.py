@@ -46,7 +46,8 @@ class Study:
         self.profile = Profile("quick" if self.pretrained else profile)
         self.seeds = parse_seeds(seeds) or self.profile.seeds
         self.out = out_dir(None if out in (None, "") else str(out))
-        self.device, self.scheduler = pick_device(device).type, scheduler or None
+        self.device, self.scheduler = device, scheduler or None  # where training happens
+        self._here = pick_device("auto" if scheduler else device).type  # where runs are opened
 
     @classmethod
     def from_notebook(cls, namespace: dict[str, Any]) -> "Study":
@@ -63,7 +64,7 @@ class Study:
     def __repr__(self) -> str:
         if self.pretrained:
             return "The shipped models and results of the quick profile"
-        return f"The {self.profile.name} profile on {self.device}, seeds {self.seeds}"
+        return f"The {self.profile.name} profile on {self._here}, seeds {self.seeds}"
 
     def task(self, name: str) -> Task:
         return load_task(self.profile.config(name, "vael-plus"))
@@ -74,7 +75,7 @@ class Study:
     def runs(self, *names: str) -> dict[str, Run]:
         """The first seed's run of each experiment. Every seed is trained."""
         if self.pretrained:
-            return {name: load(name, self.device) for name in names}
+            return {name: load(name, self._here) for name in names}
         return {name: runs[0] for name, runs in self._train(names).items()}
 
     def results(self, *names: str, seeds: Iterable[int] = ()) -> pd.DataFrame:
@@ -122,7 +123,7 @@ class Study:
             if isinstance(outcome, VaelError):
                 failures.setdefault(str(outcome), f"{name}, seed {config.seed}: {outcome}")
             else:
-                runs.setdefault(name, []).append(Run(outcome, self.device))
+                runs.setdefault(name, []).append(Run(outcome, self._here))
                 write_result(self.out / "results", name, runs[name][-1])
         if failures:
             raise VaelError("\n".join(failures.values()))
@@ -132,7 +133,7 @@ class Study:
         task, names = load_task(config), " ".join(p.name for p in (self.out / "runs").iterdir())
         seeds = {int(seed) for seed in re.findall(r"-seed(\d+)-", names)}
         folders = [folder_of(config.changed(seed=seed), task, self.out) for seed in seeds]
-        return [Run(folder, self.device) for folder in folders if jobs.finished(folder)]
+        return [Run(folder, self._here) for folder in folders if jobs.finished(folder)]
 
 
 def parse_seeds(value: Any) -> list[int]:
