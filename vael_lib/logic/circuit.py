@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from vael_lib.errors import VaelError
 from vael_lib.logic import evaluate, text
 from vael_lib.logic.compiler import Layer
 from vael_lib.logic.diagram import Diagram, log_likelihood, possible_worlds, separate
-from vael_lib.logic.evaluate import LOG_ZERO, settle
+from vael_lib.logic.evaluate import FLOOR, LOG_ZERO, settle
 from vael_lib.logic.evidence import Evidence, join, log_constants, split
 from vael_lib.logic.knowledge import Knowledge, has_groups_first
 from vael_lib.logic.limits import Limits
@@ -255,7 +255,7 @@ class Circuit(nn.Module):
             if evidence.source != self.source:
                 raise VaelError("This evidence was compiled for another program.")
             return evidence.to(device)
-        entries = evidence.tolist() if isinstance(evidence, np.ndarray) else evidence
+        entries: Any = evidence.tolist() if isinstance(evidence, np.ndarray) else evidence
         parse = functools.cache(text.conjunction)
         numbers: dict[text.Conjunction, int] = {}
         rows = [
@@ -295,7 +295,7 @@ class Circuit(nn.Module):
         if self._slots.numel() != self._facts:
             logits = nn.functional.pad(nn.functional.pad(logits, (0, 1)), (0, 1), value=-math.inf)
             logits = logits.index_select(1, self._slots.flatten())
-        return logits.reshape(len(logits), *self._slots.shape).log_softmax(2).clamp(min=LOG_ZERO)
+        return logits.reshape(len(logits), *self._slots.shape).log_softmax(2).clamp(min=FLOOR)
 
     def _weights(self, log_p: Tensor, layers: Sequence[Layer], constants: Tensor) -> list[Tensor]:
         """For each layer, its outcomes' log-probabilities: [B, outcomes], or [1, outcomes]."""
@@ -326,7 +326,7 @@ class Circuit(nn.Module):
 
     def _log_mass(self, log_p: Tensor, rows: Evidence) -> Tensor:
         if rows.likelihood is not None:
-            return self._world_scores(log_p, rows).logsumexp(1)
+            return evaluate.log_sum(self._world_scores(log_p, rows), 1)
         return self._scores(log_p, rows)[2]
 
     def _conditional_queries(self, logits: Tensor, rows: Evidence) -> Tensor:

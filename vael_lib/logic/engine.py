@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 from problog.clausedb import ClauseDB
 from problog.engine import DefaultEngine
+from problog.eval_nodes import EvalNot, NegativeCycle
 from problog.logic import Term
 
 from vael_lib.errors import VaelError
@@ -24,11 +25,46 @@ _BUILTINS = r"""
 
 
 class Engine(DefaultEngine):
+    _negations: frozenset[tuple[int, str]] = frozenset()  # those that outer engines wait for
+
     def add_builtin(self, predicate: str, arity: int, function: Any) -> None:
         if predicate not in _BUILTINS.split():
             name = "consult" if predicate in (".", "_consult") else f"{predicate}/{arity}"
             function = partial(_refuse, name)
         super().add_builtin(predicate, arity, function)
+
+    def prepare(self, db: "Database") -> "Database":
+        """Run the directives. ProbLog's own method would swap in a database without the guard."""
+        db.engine = self
+        self._process_directives(db)
+        return db
+
+    def eval_neg(self, **call: Any) -> list[Any]:
+        """Inside a cycle, solve a negated goal in an engine of its own.
+
+        ProbLog follows one cycle at a time, so it takes a second one, below a negation, for a cycle
+        through that negation.
+        """
+        if self.cycle_root is None:
+            return super().eval_neg(**call)
+        node, context, database, target = (
+            call[k] for k in ("node", "context", "database", "target")
+        )
+        key = call["node_id"], str(context)
+        if key in self._negations:
+            raise NegativeCycle(location=database.lineno(node.location))
+        inner = Engine(unknown=self.unknown)
+        inner._negations = self._negations | {key}
+        # The tables of this engine hold unfinished goals, so each depth keeps its own.
+        tables, depths = target._cache, vars(target).setdefault("_depth_tables", {})
+        target._cache = depths.setdefault(len(inner._negations), type(tables)(database.dont_cache))
+        try:
+            proofs = inner.execute(node.child, database=database, target=target, context=context)
+        finally:
+            target._cache = tables
+        negation = EvalNot(pointer=self.pointer, engine=self, **call)
+        negation.nodes = {proof for _, proof in proofs if proof is not None}
+        return negation.complete()[1]
 
 
 class Database(ClauseDB):

@@ -1,5 +1,6 @@
 """Passes over a layered diagram: one gather and one reduction a layer, all in log space."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -7,11 +8,20 @@ from torch import Tensor
 
 # Stands for log 0. It is finite, so that no gradient is NaN, and its exp is exactly 0.
 LOG_ZERO = -1e30
+# Stands for the log-probability of a logit of -inf. It is far above LOG_ZERO, so that a walk still
+# prefers a world that the logits rule out to one that the evidence rules out.
+FLOOR = -1e20
 
 
 def settle(log_p: Tensor) -> Tensor:
     """Give whatever is impossible the value LOG_ZERO and no gradient."""
-    return log_p.masked_fill(log_p < LOG_ZERO / 2, LOG_ZERO)
+    return log_p.masked_fill(log_p < FLOOR / 2, LOG_ZERO)
+
+
+def log_sum(terms: Tensor, dim: int) -> Tensor:
+    """logsumexp for finite terms, by way of exp2: on a CPU, exp is slow wherever it underflows."""
+    top = terms.detach().amax(dim, keepdim=True)
+    return (terms - top).mul_(math.log2(math.e)).exp2_().sum(dim).log() + top.squeeze(dim)
 
 
 def _leaves(like: Tensor) -> Tensor:
@@ -27,7 +37,7 @@ def shared_values(children: Sequence[Tensor], weights: Sequence[Tensor], logits:
     values = _leaves(logits)[:, None].expand(2, len(logits))
     for table, weight in zip(children[::-1], weights[::-1], strict=True):
         terms = values.index_select(0, table.flatten()).unflatten(0, table.shape)
-        values = (terms + weight.T.contiguous()[:, None]).logsumexp(0)
+        values = log_sum(terms + weight.T.contiguous()[:, None], 0)
     return values
 
 
@@ -44,7 +54,7 @@ def edge_scores(
     for index in reversed(range(len(children))):
         table = children[index]
         scores.append(values.gather(1, table.flatten(1)).view_as(table) + weights[index][:, None])
-        values = scores[-1].amax(2) if index < maximise else scores[-1].logsumexp(2)
+        values = scores[-1].amax(2) if index < maximise else log_sum(scores[-1], 2)
     return scores[::-1], values[:, 1]
 
 

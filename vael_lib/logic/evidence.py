@@ -57,11 +57,15 @@ def log_constants(layers: Sequence[Layer]) -> Tensor:
 
 
 def split(values: np.ndarray) -> Tensor:
-    """Float64 values as float32 pairs [2, ...] that sum to them: not every device has float64."""
+    """Float64 values as float32 pairs [2, ...] that sum to them: not every device has float64.
+
+    The pairs are kept as their bits, in integers, so that `model.half()` cannot round them.
+    """
     values = np.maximum(values, LOG_ZERO)
     high = values.astype(np.float32)
-    return torch.as_tensor(np.stack([high, (values - high).astype(np.float32)]))
+    return torch.as_tensor(np.stack([high, (values - high).astype(np.float32)]).view(np.int32))
 
 
 def join(pairs: Tensor, dtype: torch.dtype) -> Tensor:
+    pairs = pairs.view(torch.float32)
     return pairs[0] if dtype == pairs.dtype else pairs.to(dtype).sum(0)

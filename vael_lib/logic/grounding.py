@@ -1,13 +1,12 @@
 """Ground a program with ProbLog: a formula over independent, many-valued choices."""
 
-import contextlib
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 from problog.errors import ProbLogError
 from problog.formula import LogicFormula
-from problog.logic import Clause, Constant, Not, Term, is_ground, term2list
+from problog.logic import And, Clause, Constant, Not, Or, Term, is_ground, term2list
 from problog.program import PrologString
 
 from vael_lib.errors import VaelError
@@ -48,11 +47,16 @@ class Grounder:
         if isinstance(goal, Not) or goal.signature in ("not/1", "\\+/1"):
             answers = self.answers(goal.args[0]).items()
             return {Not("\\+", atom): self.formula.negate(node) for atom, node in answers}
-        call = goal if type(goal) is Term else Term("call", goal)
-        _, results = self.engine._ground(self.database, call, self.formula, silent_fail=False)
+        if isinstance(goal, And | Or):
+            if not goal.is_ground():
+                raise VaelError(f"The query {goal} has several goals and variables. Write a rule.")
+            nodes = [node for part in goal.args for node in self.answers(part).values()]
+            combine = self.formula.add_and if isinstance(goal, And) else self.formula.add_or
+            return {goal: combine(nodes)}
+        _, results = self.engine._ground(self.database, goal, self.formula, silent_fail=False)
         proofs: dict[Term, list[Node]] = {goal: []} if goal.is_ground() else {}
         for args, node in results:
-            atom = goal if goal.is_ground() else goal.with_args(*args) if call is goal else args[0]
+            atom = goal if goal.is_ground() else goal.with_args(*args)
             if not atom.is_ground():
                 raise VaelError(f"The query {goal} has an answer that is not ground: {atom}.")
             proofs.setdefault(atom, []).append(node)
@@ -88,23 +92,42 @@ class Grounder:
             raise VaelError(f"Cannot read the evidence {text!r}. Write a term such as sum(7).")
         if ground and not goal.is_ground():
             raise VaelError(f"The evidence {text} must be ground, but it has a variable.")
+        _forget_places(goal)
         return self.answers(goal)
 
     def explore(self) -> list[GroupKey]:
-        """The groups that any rule reaches by itself, for a program without a query."""
-        found: set[GroupKey] = set()
-        for name, arity in self.program.rules:
+        """The groups that the rules reach, for a program without a query.
+
+        This calls each rule that no other calls, and its helpers if it needs its arguments bound.
+        """
+        if all(is_ground(*declaration.inputs) for declaration in self.program.declarations):
+            return []
+        rules, found = self.program.rules, []
+        called = {callee for rule, callees in rules.items() for callee in callees - {rule}}
+        pending = [rule for rule in rules if rule not in called] or list(rules)
+        for name, arity in pending:
             scratch = Grounder(self.program)  # an error leaves the engine unusable
-            with contextlib.suppress(ProbLogError, VaelError, ArithmeticError, TypeError):
+            try:
                 scratch.answers(Term(name, *range(-1, -arity - 1, -1)))
-                found.update(scratch.groups())
-        return list(found)
+            except (ProbLogError, VaelError, ArithmeticError, TypeError):
+                pending += sorted(rules[name, arity] & rules.keys() - set(pending))
+            else:
+                found += scratch.groups()
+        return found
 
     def groups(self) -> list[GroupKey]:
         """The groups without inputs to bind, and those that grounding has reached so far."""
         declarations = enumerate(self.program.declarations)
         found = [(n, tuple(d.inputs)) for n, d in declarations if is_ground(*d.inputs)]
         return found + [_group(atom) for atom in self._atoms().values() if _is_neural(atom)]
+
+    def in_order(self, keys: list[GroupKey]) -> list[GroupKey]:
+        """Program order, but one network's groups in the standard order of their inputs."""
+        networks = [d.network or n for n, d in enumerate(self.program.declarations)]
+        first = {network: n for n, network in reversed(list(enumerate(networks)))}
+        return sorted(
+            set(keys), key=lambda k: (first[networks[k[0]]], [*map(standard_order, k[1])], k[0])
+        )
 
     def heads(self, key: GroupKey) -> list[Term]:
         declaration = self.program.declarations[key[0]]
@@ -164,6 +187,14 @@ def standard_order(term: Term) -> tuple[Any, ...]:
     if isinstance(term.functor, int | float):
         return 0, term.functor, isinstance(term.functor, int)
     return 1, term.arity, term.functor.strip("'"), [standard_order(arg) for arg in term.args]
+
+
+def _forget_places(goal: Term) -> None:
+    """A caller's goal is on no line of the program, so an error must not name one."""
+    goal.location = None
+    if isinstance(goal, And | Or | Not):
+        for part in goal.args:
+            _forget_places(part)
 
 
 def _named(goal: Any) -> str:

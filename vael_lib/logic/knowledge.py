@@ -1,6 +1,5 @@
 """A program with the goals compiled so far: turns conjunctions into diagrams."""
 
-import contextlib
 import difflib
 import re
 from collections.abc import Sequence
@@ -42,7 +41,13 @@ class Knowledge:
             if ordered and wanted <= compiled.roots.keys():
                 return compiled
         new = sorted(goal for goal in goals if spelling(goal) not in self.program.roots)
-        compiled = compile_text(self.text, self.limits, new, groups_first=groups_first)
+        try:
+            compiled = compile_text(self.text, self.limits, new, groups_first=groups_first)
+        except VaelError as error:
+            if len(new) != 1 or " evidence " in str(error):
+                raise
+            nearest = self._nearest(self.program, (), new[0]) if "define" in str(error) else []
+            raise VaelError(f"Cannot use the evidence {new[0]}. {error}{_hint(nearest)}") from None
         self._further = (compiled, *self._further[: _KEPT - 1])
         return compiled
 
@@ -52,27 +57,36 @@ class Knowledge:
         culprit = int(conjoin(compiled, prefixes, self.limits).roots.argmin())
         before, (goal, holds) = literals[:culprit], literals[culprit]
         message = f"The evidence {show(((goal, holds),))} is impossible"
-        message += f" together with {show(compiled.given + before)}." * bool(
-            compiled.given + before
-        )
-        message += "" if message.endswith(".") else "."
-        nearest = self._nearest(compiled, before, spelling(goal)) if holds else []
-        if nearest:
-            message += f" The nearest possible terms are {', '.join(nearest)}."
-        return VaelError(message)
+        if context := compiled.given + before:
+            message += f" together with {show(context)}"
+        if not holds:
+            return VaelError(f"{message}.")
+        wider = self._with_siblings(compiled, before, goal)
+        return VaelError(f"{message}.{_hint(self._nearest(wider, before, goal))}")
+
+    def _with_siblings(self, compiled: Compiled, before: Conjunction, goal: str) -> Compiled:
+        """Compile the other answers of the goal's predicate too, unless the program has them."""
+        name, bracket, arguments = goal.partition("(")
+        if not bracket or any(atom.startswith(f"{name}(") for atom in self.program.roots):
+            return compiled
+        pattern = f"{name}({','.join('_' * (arguments.count(',') + 1))})"
+        brief = replace(self.limits, seconds=min(self.limits.seconds, 3))
+        try:
+            return compile_text(self.text, brief, [atom for atom, _ in before], [pattern])
+        except VaelError:  # the predicate may need its arguments bound
+            return compiled
 
     def _nearest(self, compiled: Compiled, before: Conjunction, goal: str) -> list[str]:
-        name, bracket, arguments = goal.partition("(")
-        if bracket and not any(atom.startswith(f"{name}(") for atom in self.program.roots):
-            pattern = f"{name}({','.join('_' * (arguments.count(',') + 1))})"
-            brief = replace(self.limits, seconds=min(self.limits.seconds, 3))
-            with contextlib.suppress(VaelError):  # the predicate may need its arguments bound
-                wider = compile_text(self.text, brief, [atom for atom, _ in before], [pattern])
-                compiled = replace(wider, given=compiled.given)
-        atoms = [atom for atom in compiled.roots if atom.startswith(f"{name}(")]
-        atoms = sorted(atoms or compiled.queries, key=lambda atom: _distance(goal, atom))[:200]
+        atoms = [atom for atom in compiled.roots if atom.startswith(goal.partition("(")[0] + "(")]
+        atoms = sorted(atoms or compiled.queries, key=lambda atom: _distance(spelling(goal), atom))[
+            :200
+        ]
         roots = conjoin(compiled, [(*before, (atom, True)) for atom in atoms], self.limits).roots
         return [atom for atom, root in zip(atoms, roots, strict=True) if root][:3]
+
+
+def _hint(nearest: list[str]) -> str:
+    return f" The nearest possible terms are {', '.join(nearest)}." if nearest else ""
 
 
 def has_groups_first(layers: Sequence[Layer]) -> bool:

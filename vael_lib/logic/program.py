@@ -11,7 +11,10 @@ from vael_lib.errors import VaelError
 from vael_lib.logic.text import clean
 
 MARK = "$neural"  # the label MARK(declaration, head, inputs) stands in for a network's output
+SIBLINGS = "$among"  # the label SIBLINGS(own, all...) lets grounding check a computed disjunction
 TOLERANCE = 1e-6  # how far above 1 the rounded probabilities of a disjunction may sum
+
+Predicate = tuple[str, int]  # name and arity
 
 
 @dataclass
@@ -21,6 +24,7 @@ class Declaration:
     heads: list[Term]
     inputs: list[Term]
     sigmoid: bool  # a lone fact, which may be false
+    network: str | None = None  # its name and the heads' predicate, for nn/2 and nn/4
 
 
 @dataclass
@@ -28,7 +32,7 @@ class Program:
     source: PrologString
     statements: list[Term] = field(default_factory=list)
     declarations: list[Declaration] = field(default_factory=list)
-    rules: dict[tuple[str, int], None] = field(default_factory=dict)  # name and arity, in order
+    rules: dict[Predicate, set[Predicate]] = field(default_factory=dict)  # and what they may call
 
 
 def parse(text: str) -> Program:
@@ -57,6 +61,10 @@ def statements(source: PrologString) -> list[Term]:
 
 def probability(label: Term) -> float:
     """The value of a numeric label."""
+    if getattr(label, "functor", None) == SIBLINGS:
+        own, *siblings = map(probability, label.args)
+        check_total(siblings, "a disjunction with computed labels")
+        return own
     try:
         value = float(label)
     except (ProbLogError, ArithmeticError, ValueError, TypeError, AttributeError):
@@ -94,9 +102,10 @@ def _checked(statement: Term, program: Program) -> Term:
             raise VaelError(f"{head} cannot be a fact or the head of a rule.")
     labels = [head.probability for head in heads]
     names = "; ".join(str(head.with_probability()) for head in heads)
+    if body is not None and heads[0].functor != "_directive":
+        for head in heads:
+            program.rules.setdefault((head.functor, head.arity), set()).update(_mentions(body))
     if len(heads) == 1 and labels[0] is None:
-        if body is not None and heads[0].functor != "_directive":
-            program.rules[heads[0].functor, heads[0].arity] = None
         return statement
     if any(label is None for label in labels):
         raise VaelError(f"Every head of {names} needs a probability.")
@@ -120,7 +129,10 @@ def _checked(statement: Term, program: Program) -> Term:
                     "A name for a network's output starts in lower case."
                 )
         check_total([probability(label) for label in labels if label.is_ground()], names)
-        return statement
+        if len(heads) == 1 or not _variables(labels):
+            return statement
+        marked = [h.with_probability(Term(SIBLINGS, h.probability, *labels)) for h in heads]
+        return AnnotatedDisjunction(marked, Term("true") if body is None else body)
 
     if free := _variables([*declaration.heads, body]) - _variables(declaration.inputs):
         raise VaelError(
@@ -141,7 +153,9 @@ def _network(head: Term) -> Declaration:
     label, head = head.probability, head.with_probability()
     inputs = _items(label.args[1]) if label.arity in (2, 4) else None
     if inputs is not None and label.arity == 2:
-        return Declaration([head], inputs, sigmoid=True)
+        return Declaration(
+            [head], inputs, sigmoid=True, network=f"{label.args[0]} {head.signature}"
+        )
     values = _items(label.args[3]) if label.arity == 4 else None
     if inputs is None or not values or _variables(values):
         raise VaelError(f"The label {label} should read nn(Network, [Input], Output, [Values]).")
@@ -150,7 +164,8 @@ def _network(head: Term) -> Declaration:
         raise VaelError(f"The output {output} of {label} must be a variable of {head}, no input.")
     if len(set(map(str, values))) < len(values):
         raise VaelError(f"The label {label} lists a value twice.")
-    return Declaration([substitute(head, {output.name: value}) for value in values], inputs, False)
+    heads = [substitute(head, {output.name: value}) for value in values]
+    return Declaration(heads, inputs, sigmoid=False, network=f"{label.args[0]} {head.signature}")
 
 
 def substitute(term: Term, values: dict[str, Term]) -> Term:
@@ -174,6 +189,15 @@ def _items(term: Term) -> list[Term] | None:
         items.append(term.args[0])
         term = term.args[1]
     return items if term.functor == "[]" else None
+
+
+def _mentions(term: Term) -> set[Predicate]:
+    found, pending = set(), [term]
+    while pending:
+        term = pending.pop()
+        found.add((term.functor, term.arity))
+        pending += [arg for arg in term.args if isinstance(arg, Term)]
+    return found
 
 
 def _variables(terms: list[Term | None]) -> set[str]:

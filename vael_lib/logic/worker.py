@@ -14,7 +14,7 @@ from problog.engine import UnknownClause
 from problog.errors import ParseError, ProbLogError
 
 from vael_lib.errors import VaelError
-from vael_lib.logic.grounding import Grounder, standard_order
+from vael_lib.logic.grounding import Grounder
 from vael_lib.logic.limits import Limits
 from vael_lib.logic.program import parse
 from vael_lib.logic.sdd import decision_diagram, layer_order
@@ -33,8 +33,7 @@ def compile_program(
     program = parse(text)
     grounder = Grounder(program)
     queries, evidence = grounder.queries(), grounder.evidence()
-    reached = grounder.groups() + ([] if queries else grounder.explore())
-    keys = sorted(set(reached), key=lambda key: (key[0], [standard_order(t) for t in key[1]]))
+    keys = grounder.in_order(grounder.groups() + ([] if queries else grounder.explore()))
     heads = [grounder.heads(key) for key in keys]
 
     roots = queries | {atom: node for atom, _, node in evidence}
@@ -67,20 +66,18 @@ def compile_program(
     }
 
 
-def explain(error: Exception, limits: Limits) -> str:
+def explain(error: Exception) -> str:
     """One message for whatever ProbLog raised."""
     if isinstance(error, VaelError):
         return str(error)
-    if isinstance(error, MemoryError):
-        return str(limits.exceeded("memory_mb", "Compiling the program ran out of memory"))
     if isinstance(error, RecursionError):
         return "The program nests too deeply. Does a recursion lack a base case?"
     if isinstance(error, ArithmeticError):
-        return f"Arithmetic in the program failed ({type(error).__name__}): {error}."
+        return f"Arithmetic failed with {type(error).__name__}: {error.args[-1]}."
     if not isinstance(error, ProbLogError):
         return f"ProbLog cannot run this program ({type(error).__name__}: {error})."
     location = getattr(error, "location", None)
-    known = isinstance(location, tuple) and len(location) == 3 and not location[0]
+    known = isinstance(location, tuple) and len(location) == 3 and location[0] is None
     where = f" at line {location[1]}" if location and known else ""
     message = getattr(error, "base_message", str(error)).rstrip(".")
     if isinstance(error, ParseError):
@@ -91,14 +88,20 @@ def explain(error: Exception, limits: Limits) -> str:
     return f"Error{where}: {message}." if where else f"{message}."
 
 
+def answer(text: str, limits: Limits, **request: Any) -> str:
+    try:
+        with open(os.devnull, "w") as sink, contextlib.redirect_stdout(sink):  # noqa: PTH123
+            return json.dumps(compile_program(text, limits, **request))
+    except MemoryError:
+        pass  # leaving this block frees the memory that a reply needs
+    except Exception as error:  # noqa: BLE001 - ProbLog raises all kinds on bad programs
+        return json.dumps({"error": explain(error)})
+    error_text = str(limits.exceeded("memory_mb", "Compiling the program ran out of memory"))
+    return json.dumps({"error": error_text})
+
+
 def _confine(limits: Limits, parent: int) -> None:
     """Cap this process's memory, and end it when its time is up or its parent is gone."""
-    if sys.platform == "linux":
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        with contextlib.suppress(ValueError, OverflowError):  # above the system's own cap
-            resource.setrlimit(resource.RLIMIT_DATA, (int(limits.memory_mb * 2**20),) * 2)
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -109,20 +112,20 @@ def _confine(limits: Limits, parent: int) -> None:
         threading.Thread(target=watch, daemon=True).start()
     # This timer needs no interpreter lock, so it also ends a long call into PySDD.
     faulthandler.dump_traceback_later(min(limits.seconds + 1, 1e6), exit=True)
+    if sys.platform == "linux":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with contextlib.suppress(ValueError, OverflowError):  # above the system's own cap
+            resource.setrlimit(resource.RLIMIT_DATA, (int(limits.memory_mb * 2**20),) * 2)
 
 
 def main() -> None:
     request = json.load(sys.stdin)
     limits = Limits(**request.pop("limits"))
     sys.setrecursionlimit(100_000)
-    try:
-        _confine(limits, request.pop("parent"))
-        with open(os.devnull, "w") as sink, contextlib.redirect_stdout(sink):  # noqa: PTH123
-            reply = compile_program(limits=limits, **request)
-    except Exception as error:  # noqa: BLE001 - ProbLog raises all kinds on bad programs
-        error.__traceback__ = None  # frees what a MemoryError left behind
-        reply = {"error": explain(error, limits)}
-    print(json.dumps(reply), flush=True)
+    _confine(limits, request.pop("parent"))
+    print(answer(limits=limits, **request), flush=True)
     os._exit(0)  # skips the slow release of a large formula
 
 

@@ -1,0 +1,17 @@
+import json
+
+import pytest
+
+from vael_lib.logic import compiler, worker
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Compile in this process, for tests that go through many harmless programs."""
+
+    def run(request, limits):
+        fields = json.loads(request)
+        del fields["limits"], fields["parent"]
+        return worker.answer(limits=limits, **fields)
+
+    monkeypatch.setattr(compiler, "_run", run)
