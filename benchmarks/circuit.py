@@ -1,0 +1,152 @@
+"""Time the circuit against KLay, ProbLog and convolutions written by hand.
+
+    python benchmarks/circuit.py [--out results/benchmarks/circuit.json]
+
+Needs the `bench` extra, and Linux or macOS. Each side goes from logits to the log-probability of
+every query and back, on one thread. Sides take turns, and a time is the median of their CPU times.
+"""
+
+import argparse
+import json
+import platform
+import signal
+import statistics
+import subprocess
+import sys
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+import circuit_rivals as rivals
+import torch
+
+from vael_lib.logic.circuit import Circuit
+
+ROOT = Path(__file__).parents[1]
+BATCH, ROUNDS = 128, 9
+PROBLOG_SECONDS = 30  # of CPU time, for ProbLog to compile
+
+SUM = """nn(net, [Slot], D, [0,1,2,3,4,5,6,7,8,9]) :: digit(Slot, D).
+sum(0, 0).
+sum(N, S) :- N > 0, M is N - 1, {body}, S is Rest + D.
+query(sum({digits}, _)).
+"""
+BODIES = {
+    "recursion first": "sum(M, Rest), digit(M, D)",
+    "digit first": "digit(M, D), sum(M, Rest)",
+    "recursion first, from the other end": "sum(M, Rest), Slot is 16 - N, digit(Slot, D)",
+    "digit first, from the other end": "Slot is 16 - N, digit(Slot, D), sum(M, Rest)",
+}
+
+# In a new process, whose only child is the compiler, so that the peak memory is the compiler's.
+COMPILE = """
+import json, resource, sys, time
+from vael_lib.logic.compiler import compile_text
+from vael_lib.logic.limits import Limits
+start = time.perf_counter()
+compile_text(sys.stdin.read(), Limits())
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(json.dumps({
+    "wall_seconds": round(time.perf_counter() - start, 1),
+    "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),
+    "peak_mb": round(usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)),
+}))
+"""
+PROBLOG = f"""
+import signal, sys
+from problog.program import PrologString
+from problog.sdd_formula import SDD
+signal.setitimer(signal.ITIMER_PROF, {PROBLOG_SECONDS})
+SDD.create_from(PrologString(sys.stdin.read()))
+"""
+
+
+def python(code: str, text: str) -> str:
+    command = [sys.executable, "-c", code]
+    return subprocess.check_output(command, input=text, text=True, cwd=ROOT)
+
+
+def problog_compiles(circuit: Circuit) -> bool:
+    try:
+        python(PROBLOG, rivals.problog_text(circuit))
+    except subprocess.CalledProcessError as error:
+        if error.returncode != -signal.SIGPROF:
+            raise
+        return False
+    return True
+
+
+def race(circuit: Circuit, others: dict[str, rivals.Side]) -> dict[str, float]:
+    """Milliseconds for each side, once all agree on the values and the gradients."""
+    sides = {"circuit": circuit, "klay": rivals.with_klay(circuit)} | others
+    logits = torch.randn(BATCH, sum(map(len, circuit.groups)), requires_grad=True)
+
+    def step(side: rivals.Side) -> tuple[torch.Tensor, ...]:
+        log_p = side(logits)
+        return log_p, *torch.autograd.grad(log_p.mean(1).sum(), logits)
+
+    repeats = {}
+    for name, side in sides.items():
+        torch.testing.assert_close(step(side), step(circuit), atol=2e-3, rtol=1e-3, msg=name)
+        start = time.process_time()
+        step(side)
+        repeats[name] = max(1, int(0.05 / (time.process_time() - start)))
+    times: dict[str, list[float]] = {name: [] for name in sides}
+    for _ in range(ROUNDS):
+        for name, side in sides.items():
+            start = time.process_time()
+            for _ in range(repeats[name]):
+                step(side)
+            times[name].append((time.process_time() - start) / repeats[name])
+    return {name: round(1000 * statistics.median(values), 3) for name, values in times.items()}
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
+    return names[0] if names else platform.processor()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=ROOT / "out/benchmarks/circuit.json")
+    out = parser.parse_args().out
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+
+    milliseconds = {}
+    problog_keeps_up = True
+    for digits in (2, 4, 8, 16):
+        circuit = Circuit.from_text(SUM.format(body=BODIES["recursion first"], digits=digits))
+        others = {"log_conv": rivals.log_convolution, "conv1d": rivals.plain_convolution}
+        if problog_keeps_up := problog_keeps_up and problog_compiles(circuit):
+            others["problog"] = rivals.with_problog(circuit)
+        milliseconds[f"sum of {digits}"] = row = race(circuit, others)
+        print(f"sum of {digits}", row, flush=True)
+    for name in ("mario", "sudoku"):
+        circuit = Circuit.from_file(ROOT / f"vael_lib/programs/{name}.pl")
+        others = {"problog": rivals.with_problog(circuit)} if problog_compiles(circuit) else {}
+        milliseconds[name] = race(circuit, others)
+        print(name, milliseconds[name], flush=True)
+
+    compiling = {}
+    for name, body in BODIES.items():
+        compiling[name] = json.loads(python(COMPILE, SUM.format(body=body, digits=16)))
+        print("16 digits,", name, compiling[name], flush=True)
+
+    result = {
+        "command": "python benchmarks/circuit.py",
+        "hardware": f"{processor()}, one thread",
+        "versions": {name: version(name) for name in ("torch", "problog", "pysdd", "klaycircuits")},
+        "batch": BATCH,
+        "problog_compile_limit_cpu_seconds": PROBLOG_SECONDS,
+        "forward_and_backward_ms": milliseconds,
+        "compile_16_digits": compiling,
+    }
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text(json.dumps(result, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()
