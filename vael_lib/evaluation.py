@@ -17,6 +17,7 @@ from vael_lib.tasks.task import UNKNOWN, Split, Task
 from vael_lib.training import batches, rows_at_once
 
 PATHS_PER_CELL = 10
+CONFUSION_SIZE = 32  # slots x classes, at most
 
 
 @torch.no_grad()
@@ -31,7 +32,7 @@ def evaluate(model: Autoencoder, task: Task, split: Split) -> dict[str, Any]:
             metrics |= _generation(model, task, split, rules, judge)
             if task.policy:
                 metrics["m_gen_prior"] = metrics["m_gen"]
-                metrics["m_gen"] = _next_frames(model, split, judge)
+                metrics |= _frames(model, split, judge)
             if isinstance(model, VAEL):
                 for name, text in task.rules.items():
                     metrics[f"m_gen_{name}"] = _unseen_rules(model, Circuit.from_text(text), judge)
@@ -59,10 +60,12 @@ def reading(model: Autoencoder, split: Split) -> dict[str, Any]:
     known = split.symbols != UNKNOWN
     if read and known.any():
         symbols, count = torch.cat(read), len(model.spec.classes)
-        cells = (split.symbols * count + symbols).T  # [slots, N]
-        confusion = [row[own].bincount(minlength=count**2) for row, own in zip(cells, known.T, strict=True)]
         metrics["concept_accuracy"] = _share((symbols == split.symbols)[known])
-        metrics["confusion"] = torch.stack(confusion).view(-1, count, count).tolist()
+        if model.spec.slots * count <= CONFUSION_SIZE:  # across slots too, so that a swap shows
+            true, seen = (
+                (s[:, :, None] == torch.arange(count)).flatten(1) for s in (split.symbols, symbols)
+            )
+            metrics["confusion"] = (true.double().T @ seen.double()).long().tolist()
     return metrics
 
 
@@ -82,8 +85,12 @@ def _generation(
     evidence = [task.labels[label] for label in labels.tolist()]
     images = generate(model, labels)
     metrics = {"m_gen": _share(rules.holds(judge.read(images), evidence))}
+    metrics["judge_accuracy"] = judge.accuracy
     if task.strong_judge:
-        strong = Judge(task.strong_judge, model.config.judge_fraction)
+        strong = judge
+        if task.strong_judge != task.judge:
+            strong = Judge(task.strong_judge, model.config.judge_fraction)
+        metrics["strong_judge_accuracy"] = strong.accuracy
         symbols = strong.read(images)
         right = rules.holds(symbols, evidence)
         metrics["m_gen_strong"] = _share(right)
@@ -100,12 +107,20 @@ def _generation(
     return metrics
 
 
-def _next_frames(model: Autoencoder, split: Split, judge: Judge) -> float:
-    right = []
+def _frames(model: Autoencoder, split: Split, judge: Judge) -> dict[str, float]:
+    """Whether the agent is in its place in the next frame, and in reconstructions."""
+    right, kept, error = [], [], 0.0
     for part in batches(split.to(model.device), model):
-        drawn = model.follow(part.images()[:, :1], part.labels)
-        right.append(judge.read(drawn[:, 1]) == part.symbols[:, 1].cpu())
-    return _share(torch.cat(right))
+        images, symbols = part.images(), part.symbols.cpu()
+        drawn = model.follow(images[:, :1], part.labels)[:, 1]
+        right.append(judge.read(drawn) == symbols[:, 1])
+        kept.append(judge.read(model.reconstruct(images)) == symbols)
+        error += len(part) * float((drawn - images[:, 1]).abs().mean())
+    return {
+        "m_gen": _share(torch.cat(right)),
+        "next_frame_error": error / len(split),
+        "agent_kept": _share(torch.cat(kept)),
+    }
 
 
 def _unseen_rules(model: VAEL, circuit: Circuit, judge: Judge) -> float:

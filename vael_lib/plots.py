@@ -4,6 +4,7 @@ import io
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
@@ -18,10 +19,12 @@ COLOURS = {"ccvae": "tab:red", "vael": "tab:blue", "vael-plus": "tab:green"}
 PAGE = 10.0  # inches
 LABELS_ON_A_SHEET = 60
 
-Rows = Mapping[str, Sequence[Sequence[Tensor] | Tensor]]
+Rows = Mapping[str, Sequence[Sequence[Tensor] | Tensor] | Tensor]
 
 
-def grid(rows: Rows, columns: Sequence[object] = (), title: str = "", width: float = PAGE) -> Figure:
+def grid(
+    rows: Rows, columns: Sequence[object] = (), title: str = "", width: float = PAGE
+) -> Figure:
     """Images [C, H, W] in labelled columns. Each name labels one or more rows of them."""
     return grids([(title, rows, columns)], width)
 
@@ -30,7 +33,7 @@ def grids(panels: Sequence[tuple[str, Rows, Sequence[object]]], width: float = P
     """Several titled grids, one above the other."""
     sheets = [_sheet(rows) for _, rows, _ in panels]
     heights = [width * pixels.shape[0] / pixels.shape[1] for pixels, _, _ in sheets]
-    heads = [0.1 + 0.3 * bool(title) + 0.25 * bool(columns) for title, _, columns in panels]
+    heads = [0.1 + 0.3 * bool(title) + _lines(columns) * 0.2 for title, _, columns in panels]
     total = top = sum(heights) + sum(heads)
     figure = Figure(figsize=(width, total))
     for (title, rows, columns), (pixels, xs, ys), height, head in zip(
@@ -46,13 +49,19 @@ def grids(panels: Sequence[tuple[str, Rows, Sequence[object]]], width: float = P
     return figure
 
 
+def _lines(labels: Sequence[object]) -> int:
+    return max((len(str(label).splitlines()) for label in labels), default=0)
+
+
 def _sheet(rows: Rows) -> tuple[np.ndarray, list[float], list[float]]:
     """The pixels, the centre of each column, and the centre of each name's rows."""
     lines = [line for block in rows.values() for line in block]
     _, height, width = lines[0][0].shape
     gap, across = max(2, height // 12), max(map(len, lines))
     step = width + gap
-    pixels = torch.ones(len(lines) * (height + gap) + (2 * len(rows) - 3) * gap, across * step - gap, 3)
+    pixels = torch.ones(
+        len(lines) * (height + gap) + (2 * len(rows) - 3) * gap, across * step - gap, 3
+    )
     y, centres = 0, []
     for block in rows.values():
         centres.append(y + (len(block) * (height + gap) - gap) / 2)
@@ -89,26 +98,41 @@ def learning_curves(*runs: Run) -> Figure:
         for run in runs:
             model, taught = run.config.model, run.config.taught_per_batch
             style = {"color": COLOURS[model], "label": NAMES[model] + ", Eq. 15" * bool(taught)}
-            axes.plot(run.history["step"], run.history[column], "--." if taught else "-o", ms=3, **style)
+            axes.plot(
+                run.history["step"], run.history[column], "--." if taught else "-o", ms=3, **style
+            )
         axes.set(title=title, xlabel="step")
         axes.grid(alpha=0.3)
     axes.legend(fontsize=8)
     return figure
 
 
-def confusions(runs: Mapping[str, Sequence[Sequence[Sequence[int]]]], slots: Sequence[str]) -> Figure:
-    """A column for each run and a row for each slot: true symbol against the symbol read."""
-    figure = Figure(figsize=(1.65 * len(runs) + 0.4, 1.6 * len(slots) + 0.6), layout="constrained")
-    panels = figure.subplots(len(slots), len(runs), squeeze=False, sharex=True, sharey=True)
-    for column, (name, matrices) in zip(panels.T, runs.items(), strict=True):
-        column[0].set_title(name, fontsize=9, parse_math=False)
-        column[-1].set_xlabel("read as")
-        for axes, matrix in zip(column, np.array(matrices), strict=True):
-            axes.imshow(matrix / matrix.sum(1, keepdims=True).clip(1), cmap="Blues", vmin=0, vmax=1)
-            axes.set(xticks=range(len(matrix)), yticks=range(len(matrix)))
-            axes.tick_params(labelsize=6, length=0)
-    for axes, slot in zip(panels[:, 0], slots, strict=True):
-        axes.set_ylabel(slot, parse_math=False)
+def confusions(results: pd.DataFrame, names: Mapping[str, str]) -> Figure:
+    """Two-digit confusion matrices: a row for each named experiment, a column for each seed."""
+    seeds = sorted(results["seed"].unique())
+    size = (2.0 * len(seeds) + 0.5, 2.1 * len(names) + 0.3)
+    figure = Figure(figsize=size, layout="constrained")
+    panels = figure.subplots(len(names), len(seeds), squeeze=False)
+    for row, (experiment, name) in zip(panels, names.items(), strict=True):
+        own = results[results["experiment"] == experiment].set_index("seed")
+        for axes, seed in zip(row, seeds, strict=True):
+            if seed not in own.index:
+                axes.set_axis_off()
+                continue
+            run, counts = own.loc[seed], np.array(own.loc[seed]["confusion"])
+            half = len(counts) / 2
+            axes.imshow(
+                2 * counts / counts.sum(1, keepdims=True).clip(1), cmap="Blues", vmin=0, vmax=1
+            )
+            axes.axhline(half - 0.5, color="0.5", lw=0.5)
+            axes.axvline(half - 0.5, color="0.5", lw=0.5)
+            middles = [half / 2 - 0.5, 1.5 * half - 0.5]
+            axes.set_xticks(middles, ["read left", "read right"])
+            axes.set_yticks(middles, ["true left", "true right"], rotation=90, va="center")
+            axes.tick_params(labelsize=7, length=0)
+            scores = f"sums {run['m_class']:.2f}, digits {run['concept_accuracy']:.2f}"
+            axes.set_title(f"seed {seed}: {scores}", fontsize=8)
+        row[0].set_ylabel(name, fontsize=9)
     return figure
 
 

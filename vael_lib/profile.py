@@ -40,13 +40,19 @@ class Profile:
         for section in "all", *sections:
             for key in "all", model:
                 values |= self._tables.get(section, {}).get(key, {})
-        known = self._tables["variants"]
         for variant in variants:
-            if variant not in known:
-                raise VaelError(f"Unknown variant {variant!r}.{did_you_mean(variant, known)}")
-            values |= known[variant]
+            values |= self.variant(variant)
         values |= self._tables.get("last", {})
-        return parse_config(values | {"task": task, "model": model, "profile": self.name, "seed": seed})
+        return parse_config(
+            values | {"task": task, "model": model, "profile": self.name, "seed": seed}
+        )
+
+    def variant(self, name: str) -> dict[str, Any]:
+        """The settings that a named variant changes."""
+        known = self._tables["variants"]
+        if name not in known:
+            raise VaelError(f"Unknown variant {name!r}.{did_you_mean(name, known)}")
+        return dict(known[name])
 
     def experiment(self, name: str, seed: int = 0) -> Config:
         """The settings of `TASK-MODEL`, or of `TASK-MODEL.VARIANT.VARIANT`."""

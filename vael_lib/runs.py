@@ -8,19 +8,18 @@ from typing import Any, NamedTuple
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from vael_lib import run_folder
 from vael_lib.devices import pick_device
 from vael_lib.errors import VaelError, did_you_mean
 from vael_lib.files import PACKAGE, damaged, read_tensors
 from vael_lib.logic.circuit import Circuit
-from vael_lib.models.base import Autoencoder, cut, join
+from vael_lib.models.base import Autoencoder, join
 from vael_lib.models.build import build_model
 from vael_lib.models.rules import Rules
 from vael_lib.models.vael import VAEL
 from vael_lib.randomness import seeded
-from vael_lib.tasks.images import read_image
+from vael_lib.tasks.images import cut_tiles, read_image
 from vael_lib.training import PIXELS_AT_ONCE
 
 PRETRAINED = PACKAGE / "pretrained"
@@ -175,11 +174,14 @@ class Run:
         """[1, slots, C, H, W]. The image's proportions tell its slots; it may be scaled."""
         channels, height, width = self._spec.tile
         name = "The image" if isinstance(image, Tensor) else str(image)
-        pixels = image if isinstance(image, Tensor) else read_image(Path(image), channels) / 255
-        if pixels.ndim != 3 or len(pixels) != channels or not pixels.numel():
-            raise VaelError(f"{name} has shape {list(pixels.shape)}, not [{channels}, H, W].")
-        if not ((pixels >= 0) & (pixels <= 1)).all():
+        if not isinstance(image, Tensor):
+            pixels = read_image(Path(image), channels)
+        elif image.ndim != 3 or len(image) != channels or not image.numel():
+            raise VaelError(f"{name} has shape {list(image.shape)}, not [{channels}, H, W].")
+        elif not ((image >= 0) & (image <= 1)).all():
             raise VaelError(f"{name} has pixels outside [0, 1]. Divide bytes by 255.")
+        else:
+            pixels = (image.cpu() * 255).round().byte()
         exact = pixels.shape[2] / pixels.shape[1] * height / width
         if expected is None:
             expected = max(1, round(exact)) if self.config.per_slot else self._spec.slots
@@ -188,9 +190,8 @@ class Run:
                 f"{name} is {pixels.shape[2]}x{pixels.shape[1]} pixels, but {expected} slot(s) "
                 f"side by side need {expected * width}x{height}, or those proportions."
             )
-        size = (height, expected * width)
-        scaled = F.interpolate(pixels[None].float(), size, mode="bilinear", antialias=True)
-        return cut(scaled, expected).to(self._device)
+        pixels = pixels[:, :, : pixels.shape[2] // expected * expected]
+        return cut_tiles(pixels, expected, (height, width))[None].to(self._device) / 255
 
 
 def load(run: str | Path, device: str = "auto") -> Run:

@@ -40,5 +40,7 @@ def evenness(symbols: Tensor, labels: Tensor, worlds: list[int]) -> float:
 def nearest_error(drawn: Tensor, tiles: Tensor) -> float:
     """The mean over drawn tiles of the root mean square error to the nearest real one (uint8)."""
     flat = drawn.flatten(1)
-    distances = torch.cat([torch.cdist(flat, part.flatten(1) / 255) for part in tiles.split(256)], 1)
+    distances = torch.cat(
+        [torch.cdist(flat, part.flatten(1) / 255) for part in tiles.split(256)], 1
+    )
     return float(distances.amin(1).mean()) / flat.shape[1] ** 0.5

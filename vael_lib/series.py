@@ -20,7 +20,9 @@ from vael_lib.files import shipped, write_atomically, write_json
 
 def notebooks(only: str | None = None) -> list[Path]:
     """The series in order, or those of it whose numbers are in `only`, such as "04,07"."""
-    series = {path.name[:2]: path for path in sorted(shipped("notebooks").glob("[0-9][0-9]_*.ipynb"))}
+    series = {
+        path.name[:2]: path for path in sorted(shipped("notebooks").glob("[0-9][0-9]_*.ipynb"))
+    }
     if only is None:
         return list(series.values())
     numbers = sorted({word.strip().zfill(2) for word in only.split(",")})
@@ -49,7 +51,9 @@ def execute(paths: list[Path], out: Path, parameters: dict[str, Any]) -> None:
                     extra_arguments=["--log-level=ERROR"],
                 )
             except papermill.PapermillExecutionError as error:
-                cause = error.evalue if error.ename == "VaelError" else f"{error.ename}: {error.evalue}"
+                cause = (
+                    error.evalue if error.ename == "VaelError" else f"{error.ename}: {error.evalue}"
+                )
                 raise VaelError(
                     f"{path.name} failed in cell In [{error.exec_count}]: {cause}\n"
                     f"See {target}. Finished runs are kept, and the same command goes on."

@@ -27,7 +27,9 @@ def png(images: Tensor, across: int | None = None, zoom: int = 1) -> bytes:
     across = across or math.ceil(math.sqrt(count * height / width))
     sheet = make_grid(images, across, padding=4, pad_value=1.0)[:channels]
     picture = Image.fromarray((sheet * 255).round().byte().permute(1, 2, 0).squeeze(2).numpy())
-    picture = picture.resize((picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST)
+    picture = picture.resize(
+        (picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST
+    )
     buffer = io.BytesIO()
     picture.save(buffer, "png")
     return buffer.getvalue()

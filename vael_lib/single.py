@@ -40,7 +40,9 @@ def train(
     run = Run(jobs.complete(config, data, out_dir(out), chosen, progress=True), device)
     for name, draw in ("curves.png", plots.learning_curves), ("samples.png", plots.sample_sheet):
         if not (run.folder / name).exists():
-            figure = plots.stamped(draw(run), f"{config.profile} profile · {data.source} · seed {config.seed}")
+            figure = plots.stamped(
+                draw(run), f"{config.profile} profile · {data.source} · seed {config.seed}"
+            )
             write_atomically(run.folder / name, plots.render(figure, "png", 150))
     for warning in run.metrics["warnings"]:
         print(f"Warning: {warning}", file=sys.stderr)

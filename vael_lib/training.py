@@ -100,7 +100,9 @@ class Trainer:
         every = math.ceil(self.total / (self.config.validations or self.config.epochs))
         save_at = time.perf_counter() + SAVE_SECONDS
         steps = range(self.step, self.total)
-        bar = tqdm(steps, progress, self.total, initial=self.step, mininterval=1, disable=not progress)
+        bar = tqdm(
+            steps, progress, self.total, initial=self.step, mininterval=1, disable=not progress
+        )
         for _ in bar:
             with self._timed():
                 self.advance()

@@ -52,31 +52,33 @@ class CCVAE(Autoencoder):
 
         E[w (log p(x|z) - log q(y|z_sym))] - E[w] KL(q(z|x) || p(z|y)) + log q(y|x),
         with w = q(y|z_sym) / q(y|x). No gradient reaches the encoder through w.
+
+        The decoder does not read z_sym, and w averages exactly 1 over the draws behind q(y|x).
+        So w drops out of the reconstruction and the KL, which spares them its large variance.
         """
         config, (images, labels, _), n = self.config, batch, self.count
         y = self._one_hot(labels)
         mean, log_var = self.encode(images)
-        many = self._draw_z_sym(mean, log_var)
-        log_q_x = (self._average(many) * y).sum(1)
-        log_q_x_fixed = (self._average(many.detach()) * y).sum(1)
+
+        z_sym = self._draw_z_sym(mean, log_var)
+        log_q = (self.classify(z_sym) * y).sum(2)  # [DRAWS, B]
+        w = DRAWS * (self.classify(z_sym.detach()) * y).sum(2).softmax(0)
+
+        reconstructions = []
+        for _ in range(config.mc_samples):
+            z = base.reparametrise(mean[:, n:], log_var[:, n:])
+            pixels = self.decode(labels, F.dropout(z, config.z_dropout, self.training))
+            reconstructions.append(base.reconstruction_loss(pixels, images, config.likelihood))
 
         prior_log_var = torch.lerp(self.prior_log_var[0], self.prior_log_var[1], y)
         whitened = (mean[:, :n] - y) * (-prior_log_var / 2).exp()
-        kl_sym = base.gaussian_kl(whitened, log_var[:, :n] - prior_log_var)
-        kl_z = base.gaussian_kl(mean[:, n:], log_var[:, n:])
-
-        draws = []
-        for i in range(config.mc_samples):
-            z_sym = many[i % DRAWS]  # one of the draws behind q(y|x), which keeps w bounded
-            z = base.reparametrise(mean[:, n:], log_var[:, n:])
-            w = ((self.classify(z_sym.detach()) * y).sum(1) - log_q_x_fixed).exp()
-            pixels = self.decode(labels, F.dropout(z, config.z_dropout, self.training))
-            rec = base.reconstruction_loss(pixels, images, config.likelihood)
-            log_q_z = (self.classify(z_sym) * y).sum(1)
-            draws.append((w * torch.stack([rec, log_q_z, kl_sym, kl_z])).mean(1))
-        names = ("reconstruction", "classifier", "kl_sym", "kl_z")
-        means = torch.stack(draws).mean(0)
-        return dict(zip(names, means, strict=True)) | {"label": -log_q_x.mean()}
+        return {
+            "reconstruction": torch.stack(reconstructions).mean(),
+            "classifier": (w * log_q).mean(),
+            "kl_sym": base.gaussian_kl(whitened, log_var[:, :n] - prior_log_var).mean(),
+            "kl_z": base.gaussian_kl(mean[:, n:], log_var[:, n:]).mean(),
+            "label": math.log(DRAWS) - log_q.logsumexp(0).mean(),
+        }
 
     def weights(self, step: float = math.inf) -> dict[str, float]:
         config = self.config

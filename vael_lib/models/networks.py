@@ -63,14 +63,18 @@ class PixelLayer(nn.ConvTranspose2d):
         spans = [k + extra for k, extra in zip(self.kernel_size, self.output_padding, strict=True)]
         rows, columns = (-(-span // step) for span in spans)
         padding = (0, columns * step - self.kernel_size[1], 0, rows * step - self.kernel_size[0])
-        weight = F.pad(self.weight, padding).reshape(-1, self.out_channels, rows, step, columns, step)
+        weight = F.pad(self.weight, padding).reshape(
+            -1, self.out_channels, rows, step, columns, step
+        )
         weight = weight.flip(2, 4).permute(1, 3, 5, 0, 2, 4).flatten(0, 2)
         assert self.bias is not None
         bias = self.bias[:, None].expand(-1, step * step).flatten()
         full = F.pixel_shuffle(F.conv2d(x, weight, bias, padding=(rows - 1, columns - 1)), step)
         if full.shape[2:] == (height, width):
             return full
-        return F.pad(full, (-crop, crop + width - full.shape[3], -crop, crop + height - full.shape[2]))
+        return F.pad(
+            full, (-crop, crop + width - full.shape[3], -crop, crop + height - full.shape[2])
+        )
 
 
 def encoder(config: Config, image: Shape, outputs: int) -> Network:

@@ -37,6 +37,11 @@ class StylePrior(nn.Module):
         self.counts[unseen] = self.counts.sum(0)
 
     def sample(self, symbols: Tensor, spread: float) -> Tensor:
-        """A code for each symbol: [...] -> [..., z]."""
+        """A code for each symbol: [...] -> [..., z].
+
+        A spread below 1 pulls codes toward their class's mean, trading variety for legibility.
+        """
         k = torch.multinomial(self.counts[symbols.flatten()], 1).view_as(symbols)
-        return self.means[k] + spread * self.scales[k] * torch.randn_like(self.means[k])
+        z = self.means[k] + self.scales[k] * torch.randn_like(self.means[k])
+        centres = self.counts @ self.means / self.counts.sum(1, keepdim=True)
+        return torch.lerp(centres[symbols], z, spread)

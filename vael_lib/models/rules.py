@@ -55,6 +55,5 @@ class Rules(nn.Module):
 
     def holds(self, symbols: Tensor, evidence: Given) -> Tensor:
         """Whether the symbols [B, slots] make a world of the program that fits the evidence."""
-        worlds = self.facts(nn.functional.one_hot(symbols, self.classes).float())
-        whole = self.by_slot(worlds).amax(2).gt(0).all(1)  # a group may lack some classes
-        return whole & self.circuit.holds(self.circuit.most_likely(worlds), evidence)
+        worlds = symbols[:, :, None] == torch.arange(self.classes, device=symbols.device)
+        return self.circuit.holds(self.facts(worlds.float()), evidence)

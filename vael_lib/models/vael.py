@@ -77,7 +77,9 @@ class VAEL(Autoencoder):
             for _ in range(config.mc_samples)
         ]
         terms = {name: torch.stack([draw[name] for draw in draws]).mean() for name in draws[0]}
-        for name, *part in zip(("kl_sym", "kl_z"), self._split(mean), self._split(log_var), strict=True):
+        for name, *part in zip(
+            ("kl_sym", "kl_z"), self._split(mean), self._split(log_var), strict=True
+        ):
             terms[name] = base.gaussian_kl(*part).mean()
         return terms
 

@@ -83,9 +83,13 @@ def long_sums(fraction: float) -> Task:
     with seeded(0):
         known = torch.randperm(digits.n_train)
         unseen = digits.n_train + torch.randperm(len(digits.values) - digits.n_train)
-    known, unseen = (torch.stack(pool.split(2 * LENGTH)[: len(pool) // (2 * LENGTH)]) for pool in (known, unseen))
+    known, unseen = (
+        torch.stack(pool.split(2 * LENGTH)[: len(pool) // (2 * LENGTH)]) for pool in (known, unseen)
+    )
     held = len(known) // 30
-    parts = [rows[: max(8, round(fraction * len(rows)))] for rows in (known[held:], known[:held], unseen)]
+    parts = [
+        rows[: max(8, round(fraction * len(rows)))] for rows in (known[held:], known[:held], unseen)
+    ]
     place = 10 ** torch.arange(LENGTH - 1, -1, -1).repeat(2)
     totals, labels = (digits.values[torch.cat(parts)] * place).sum(1).unique(return_inverse=True)
     train, val, test = (

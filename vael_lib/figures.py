@@ -1,0 +1,103 @@
+"""Figures 10 to 15 of the paper. Every sample comes from a fixed seed, and none is picked."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from vael_lib.logic.circuit import Circuit
+from vael_lib.models.base import join
+from vael_lib.plots import COLOURS, NAMES, PAGE, grid, grids
+from vael_lib.randomness import seeded
+from vael_lib.runs import Run
+from vael_lib.tasks.task import Split
+
+
+def conditional_samples(runs: Iterable[Run], title: str, rows: int = 2) -> Figure:
+    """Figures 10 and 12: a column for each label, and some rows for each model."""
+    blocks = {}
+    for run in runs:
+        labels = run.model.spec.labels
+        blocks[NAMES[run.config.model]] = _samples(run, None, labels, rows)
+    return grid(blocks, [_argument(label) for label in labels], title)
+
+
+def unseen_rules(runs: Sequence[Run], panels: Mapping[str, tuple[str, Sequence[str]]]) -> Figure:
+    """Figure 11. Each panel's title maps to a program and to the terms of its columns."""
+    drawn = []
+    for title, (text, terms) in panels.items():
+        circuit = Circuit.from_text(text)
+        rows = {NAMES[run.config.model]: _samples(run, circuit, terms, 2) for run in runs}
+        drawn.append((title, rows, [_argument(term) for term in terms]))
+    return grids(drawn)
+
+
+def paths(runs: Iterable[Run], policy: str, starts: Sequence[Tensor]) -> Figure:
+    """Figure 13: from each real frame, a path for each query of the policy, side by side."""
+    circuit, panels = Circuit.from_text(policy), []
+    length = len(circuit.groups)
+    columns = [
+        f"{_argument(query).replace('_', ' ')}\nt = 0 (real)" if t == 0 else f"t = {t}"
+        for query in circuit.queries
+        for t in range(length)
+    ]
+    for run in runs:
+        lines = []
+        for start in starts:
+            walks = [run.edit(start, query, circuit).chunk(length, 2) for query in circuit.queries]
+            lines.append([frame for walk in walks for frame in (start, *walk[1:])])
+        panels.append((NAMES[run.config.model], {"": lines}, columns))
+    return grids(panels)
+
+
+def reconstructions(runs: Iterable[Run], pairs: Split, title: str) -> Figure:
+    """Figure 14: real images above each model's reconstruction."""
+    images = pairs.images()
+    rows = {"Real": [join(images)]}
+    for run in runs:
+        with seeded(0):
+            redrawn = run.model.reconstruct(images.to(run.model.device))
+        rows[NAMES[run.config.model]] = [join(redrawn)]
+    return grid(rows, title=title)
+
+
+def data_efficiency(results: Mapping[str, pd.DataFrame], pairs: Mapping[str, int]) -> Figure:
+    """Figure 15: a row of three metrics for each data set, with the range over seeds."""
+    titles = {
+        "m_class": "m_class (higher is better)",
+        "m_gen": "m_gen (higher is better)",
+        "m_rec": "m_rec (lower is better)",
+    }
+    figure = Figure(figsize=(PAGE, 3.0 * len(results)), layout="constrained")
+    parts = figure.subfigures(len(results), squeeze=False)[:, 0]
+    for part, (name, table) in zip(parts, results.items(), strict=True):
+        part.suptitle(name, x=0.01, ha="left", weight="bold")
+        sizes = (table["train_images"] / pairs[name]).round().astype(int)
+        for axes, (metric, title) in zip(part.subplots(1, 3), titles.items(), strict=True):
+            for model, own in table.groupby("model"):
+                spread = own[metric].groupby(sizes).agg(["mean", "min", "max"])
+                colour = COLOURS[str(model)]
+                axes.plot(spread["mean"], "o-", ms=4, color=colour, label=NAMES[str(model)])
+                axes.fill_between(
+                    spread.index, spread["min"], spread["max"], color=colour, alpha=0.2, lw=0
+                )
+            axes.set(title=title, xscale="log", xlabel="training images a pair")
+            ticks = sorted(sizes.unique())
+            axes.set_xticks(ticks, [*map(str, ticks[:-1]), "all"])
+            axes.minorticks_off()
+            axes.grid(alpha=0.3)
+            if metric != "m_rec":
+                axes.set_ylim(0, 1.03)
+    figure.axes[0].legend(fontsize=8)
+    return figure
+
+
+def _samples(run: Run, circuit: Circuit | None, terms: Sequence[str], rows: int) -> Tensor:
+    """[rows, terms, C, H, W]. A column's seed is its place."""
+    return torch.stack([run.generate(circuit, term, rows, i) for i, term in enumerate(terms)], 1)
+
+
+def _argument(term: str) -> str:
+    return term.partition("(")[2].removesuffix(")") or term
