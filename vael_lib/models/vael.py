@@ -212,8 +212,8 @@ class VAEL(Autoencoder):
         """Each row's label as evidence for the model's own program."""
         return self._compiled(constraint=False)[labels]
 
-    def _constraint(self) -> Evidence | None:
-        return self._compiled(constraint=True) if self.spec.constraint else None
+    def _constraint(self) -> Evidence:
+        return self._compiled(constraint=True)  # even an empty one has tables to keep
 
     def _compiled(self, constraint: bool) -> Evidence:
         key = (self.device, constraint)
