@@ -21,12 +21,16 @@ app = typer.Typer(
 
 Task = Annotated[str, Argument(help="mnist, mario, or a folder of your own.")]
 Model = Annotated[str, Option(help="vael, vael-plus or ccvae.")]
-Profile = Annotated[str | None, Option(help="smoke, quick or paper. Default: VAEL_PROFILE, or quick.")]
+Profile = Annotated[
+    str | None, Option(help="smoke, quick or paper. Default: VAEL_PROFILE, or quick.")
+]
 Seeds = Annotated[str | None, Option(help="Such as 0,1,2. Default: the profile's.")]
 Out = Annotated[Path | None, Option(help="Where runs and results go. Default: out/.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
 Scheduler = Annotated[str | None, Option(help="The address of a Dask scheduler to train on.")]
-Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")
+]
 RunName = Annotated[str, Argument(help="A run folder, or a shipped model such as mnist-vael-plus.")]
 Program = Annotated[Path | None, Option(help="A ProbLog file. Default: the run's own program.")]
 
@@ -85,7 +89,9 @@ def generate(
     n: Annotated[int, Option("-n", help="How many images.")] = 8,
     seed: int = 0,
     like: Annotated[Path | None, Option(help="Keep this image's handwriting or scenery.")] = None,
-    columns: Annotated[int | None, Option(min=1, help="Wrap the slots into rows of this many.")] = None,
+    columns: Annotated[
+        int | None, Option(min=1, help="Wrap the slots into rows of this many.")
+    ] = None,
     device: Device = "auto",
 ) -> None:
     """Draw images in which the evidence holds."""
@@ -142,6 +148,48 @@ def query(
     log_p = circuit.to(chosen)(torch.zeros(1, 0, dtype=torch.float64, device=chosen))
     for atom, probability in zip(circuit.queries, log_p[0].exp().tolist(), strict=True):
         print(f"{atom}\t{probability:.12g}")
+
+
+@app.command()
+def sweep(
+    task: Task,
+    model: Model = "vael",
+    grid: Annotated[Path | None, Option(help="A TOML file. Default: the shipped grid.")] = None,
+    sample: Annotated[int | None, Option(help="Try only this many configurations.")] = None,
+    select: Annotated[str, Option(help="score, or objective as in the paper.")] = "score",
+    dry_run: Annotated[bool, Option("--dry-run", help="Count runs and estimate time.")] = False,
+    profile: Profile = None,
+    seeds: Seeds = None,
+    settings: Settings = None,
+    out: Out = None,
+    device: Device = "auto",
+    scheduler: Scheduler = None,
+) -> None:
+    """Train a grid of configurations, choose one on validation data, and print the table's path."""
+    from vael_lib import grid as grids
+    from vael_lib import sweeps
+    from vael_lib.files import out_dir
+    from vael_lib.profile import Profile
+    from vael_lib.study import parse_seeds
+
+    budget, fixed = Profile(profile), _parse_settings(settings)
+    base = sweeps.base_config(budget, task, model, fixed)
+    repeats = parse_seeds(seeds) or budget.seeds
+    values = grids.read_grid(grid) if grid else grids.shipped_grid(task, model)
+    values = grids.checked({key: own for key, own in values.items() if key not in fixed})
+    sweeps.criterion(select)  # refuse a wrong name before anything trains
+    options: dict[str, Any] = {"seeds": repeats, "out": out_dir(out), "sample": sample}
+    if dry_run:
+        here = "auto" if scheduler else device
+        for line in sweeps.forecast(base, values, **options, device=here):
+            print(line, flush=True)
+        return
+    table = sweeps.sweep(base, values, **options, device=device, scheduler=scheduler)
+    path = sweeps.write_table(table, base, out_dir(out))
+    if table["error"].isna().any():
+        print(sweeps.verdict(table, list(values), select))
+    print(path)
+    sweeps.raise_failures(table)
 
 
 def _parse_settings(pairs: list[str] | None) -> dict[str, Any]:

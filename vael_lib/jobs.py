@@ -1,11 +1,15 @@
 """One run from start to finish: train or resume, evaluate, and fill the run folder."""
 
+import json
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
 import torch
 from filelock import Timeout
+from safetensors import SafetensorError, safe_open
 
 from vael_lib import diagnosis, run_folder
 from vael_lib.config import Config
@@ -27,11 +31,38 @@ def finished(folder: Path) -> bool:
     return True
 
 
+def saved_step(folder: Path) -> int:
+    """The step that an unfinished run has saved. It reads only the header, and checks nothing."""
+    try:
+        with safe_open(folder / STATE, "pt") as file:
+            return json.loads(file.metadata()["notes"])["step"]
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError):
+        return 0
+
+
 def complete(
     config: Config, task: Task, out: Path, device: torch.device, progress: bool = False
 ) -> Path:
     """Do whatever the run still lacks, and return its folder."""
     folder = run_folder.folder_of(config, task, out)
+    with _alone_in(folder):
+        if not finished(folder):
+            _train(config, task, folder, device, progress)
+        (folder / STATE).unlink(missing_ok=True)
+    return folder
+
+
+def store_state(config: Config, task: Task, out: Path, state: bytes) -> None:
+    """Take the state file of a run that was trained elsewhere. `complete` goes on from it."""
+    folder = run_folder.folder_of(config, task, out)
+    with _alone_in(folder):
+        if not finished(folder):
+            run_folder.write_config(folder, config, task)
+            write_atomically(folder / STATE, state)
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
     guard = lock(folder)
     try:
         guard.acquire(timeout=0)
@@ -39,18 +70,16 @@ def complete(
         print(f"Waiting for another process that is training {folder.name}.", file=sys.stderr)
         guard.acquire()
     try:
-        if not finished(folder):
-            _train(config, task, folder, device, progress)
-        (folder / STATE).unlink(missing_ok=True)
+        yield
     finally:
         guard.release()
-    return folder
 
 
 def _train(config: Config, task: Task, folder: Path, device: torch.device, progress: bool) -> None:
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
     trainer = Trainer(config, task, device)
+    trains_here = saved_step(folder) < trainer.total
     for leftover in folder.glob(".*.partial"):  # of a write that a kill cut short
         leftover.unlink()
     if not (folder / CONFIG).exists():
@@ -72,6 +101,6 @@ def _train(config: Config, task: Task, folder: Path, device: torch.device, progr
         "warnings": diagnosis.warning_signs(model, task.val[: config.val_images], scores),
         "provenance": trainer.machine | {"data": task.source, "data_checksum": task.checksum},
     }
-    if device.type == "cuda":
+    if device.type == "cuda" and trains_here:
         metrics["peak_gpu_bytes"] = torch.cuda.max_memory_allocated()
     write_json(folder / METRICS, metrics)

@@ -1,31 +1,32 @@
 """Many runs at once, on this machine or on a Dask cluster. One run's failure spares the rest."""
 
-import json
 import multiprocessing
 import os
 import sys
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
 from tqdm import tqdm
 
 from vael_lib import jobs
 from vael_lib.config import Config
 from vael_lib.devices import cores, pick_device
 from vael_lib.errors import VaelError
-from vael_lib.run_folder import STATE, folder_of
+from vael_lib.run_folder import folder_of
 from vael_lib.tasks.catalog import load_task
+from vael_lib.tasks.task import Task
 from vael_lib.training import estimate_seconds, total_steps
 
 Outcome = Path | VaelError
 WORTH_AN_ESTIMATE = 200  # steps
+WATCHED = 64  # the progress bar follows this many unfinished runs, which start in order
 
 
 def run_all(
@@ -41,14 +42,17 @@ def run_all(
         else:
             if sum(steps for _, steps in pending.values()) >= WORTH_AN_ESTIMATE * len(pending):
                 seconds = estimate(list(pending), device)
-                print(f"Training {len(pending)} run(s): about {duration(seconds)}.", file=sys.stderr)
+                print(
+                    f"Training {len(pending)} run(s): about {duration(seconds)}.", file=sys.stderr
+                )
             outcomes = _run_here(list(pending), out, device)
-        total = sum(steps for _, steps in pending.values())
+        total, ended = sum(steps for _, steps in pending.values()), 0
         with tqdm(total=total, unit="step", mininterval=2, smoothing=0, leave=False) as bar:
             for news in outcomes:
                 done |= news
-                reached = (n if c in done else _saved_step(f) for c, (f, n) in pending.items())
-                bar.update(sum(reached) - bar.n)
+                ended += sum(pending.pop(config)[1] for config in news)
+                saved = (jobs.saved_step(folder) for folder, _ in islice(pending.values(), WATCHED))
+                bar.update(ended + sum(saved) - bar.n)
     return [done[config] for config in configs]
 
 
@@ -57,10 +61,10 @@ def survey(
 ) -> tuple[dict[Config, Outcome], dict[Config, tuple[Path, int]]]:
     """The runs that are finished or cannot start, and the folder and steps of each other one."""
     done: dict[Config, Outcome] = {}
-    pending = {}
+    pending, task_of = {}, task_loader()
     for config in configs:
         try:
-            task = load_task(config)
+            task = task_of(config)
             folder = folder_of(config, task, out)
             if jobs.finished(folder):
                 done[config] = folder
@@ -71,14 +75,33 @@ def survey(
     return done, pending
 
 
+def task_loader() -> Callable[[Config], Task]:
+    """`load_task` for many configs. It looks through a user's folder once, not once for each."""
+    tasks: dict[Any, Task] = {}
+
+    def task_of(config: Config) -> Task:
+        key = config.task, config.data_fraction, config.images_per_pair, config.full_data_only
+        if key not in tasks:
+            tasks[key] = load_task(config)
+        return tasks[key]
+
+    return task_of
+
+
+def as_outcome(error: Exception) -> VaelError:
+    """Whatever stopped a run, as a message."""
+    return error if isinstance(error, VaelError) else VaelError(f"{type(error).__name__}: {error}")
+
+
 def estimate(configs: Sequence[Config], device: str) -> float:
     """Seconds to train these runs here. One run of each network and batch size is timed."""
     chosen, threads = pick_device(device), torch.get_num_threads()
     steps: Counter[Any] = Counter()
-    example, longest = {}, 0.0
+    example: dict[Any, tuple[Config, int]] = {}
+    task_of, longest = task_loader(), 0.0
     for config in configs:
         kind = config.task, config.model, config.width, config.layers, config.batch_size
-        count = total_steps(config, load_task(config))
+        count = total_steps(config, task_of(config))
         steps[kind] += count
         if count > example.get(kind, (config, 0))[1]:
             example[kind] = config, count
@@ -87,7 +110,7 @@ def estimate(configs: Sequence[Config], device: str) -> float:
     try:
         for kind, (config, count) in example.items():
             with suppress(VaelError):  # the run itself will report it
-                alone = estimate_seconds(config, load_task(config), chosen)
+                alone = estimate_seconds(config, task_of(config), chosen)
                 seconds, longest = seconds + alone * steps[kind] / count, max(longest, alone)
     finally:
         torch.set_num_threads(threads)
@@ -109,13 +132,18 @@ def _workers(device: torch.device) -> int:
     return int(wanted)
 
 
+def process_context() -> Any:
+    """Where the platform has a fork server, it imports torch once for all runs."""
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "sklearn.cluster", "torch._dynamo"])
+    return context
+
+
 def _run_here(configs: list[Config], out: Path, device: str) -> Iterator[dict[Config, Outcome]]:
     """Give each run a process of its own, and yield every second what has ended."""
-    context: Any = multiprocessing.get_context("spawn")
-    if "forkserver" in multiprocessing.get_all_start_methods():
-        context = multiprocessing.get_context("forkserver")  # imports torch once for all runs
-        context.set_forkserver_preload([__name__, "sklearn.cluster", "torch._dynamo"])
-    workers, waiting = _workers(pick_device(device)), configs[::-1]
+    context, workers, waiting = process_context(), _workers(pick_device(device)), configs[::-1]
     running: dict[Any, tuple[Config, Any]] = {}
     try:
         while waiting or running:
@@ -126,8 +154,9 @@ def _run_here(configs: list[Config], out: Path, device: str) -> Iterator[dict[Co
                 process.start()
                 writer.close()
                 running[reader] = config, process
-            news = {}
-            for reader in wait(running, timeout=1):
+            news: dict[Config, Outcome] = {}
+            ready: list[Any] = wait(running, timeout=1)
+            for reader in ready:
                 config, process = running.pop(reader)
                 try:
                     news[config] = reader.recv()
@@ -151,7 +180,7 @@ def _work(config: Config, out: Path, device: str, env: dict[str, str], pipe: Con
         except VaelError as error:
             pipe.send(error)
         except Exception as error:
-            pipe.send(VaelError(f"{type(error).__name__}: {error}"))
+            pipe.send(as_outcome(error))
             raise
 
 
@@ -159,13 +188,3 @@ def _end_with_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
-
-
-def _saved_step(folder: Path) -> int:
-    if not (folder / STATE).exists():
-        return 0
-    try:
-        with safe_open(folder / STATE, "pt") as file:
-            return json.loads(file.metadata()["notes"])["step"]
-    except (OSError, SafetensorError, ValueError, KeyError, TypeError):
-        return 0  # only the progress bar asks

@@ -34,7 +34,10 @@ def write_config(folder: Path, config: Config, task: Task) -> None:
         folder / CONFIG,
         {"format_version": FORMAT_VERSION}
         | config.model_dump()
-        | {"data": {"source": task.source, "checksum": task.checksum}, "spec": asdict(spec_of(task))},
+        | {
+            "data": {"source": task.source, "checksum": task.checksum},
+            "spec": asdict(spec_of(task)),
+        },
     )
 
 

@@ -1,0 +1,149 @@
+"""Model selection: train a grid of settings, and rank them on validation data."""
+
+import json
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from vael_lib import pool
+from vael_lib.config import Config
+from vael_lib.errors import VaelError, did_you_mean
+from vael_lib.files import checksum, damaged, out_dir, write_atomically
+from vael_lib.grid import Grid, checked, points, shipped_grid, size
+from vael_lib.profile import Profile, with_settings
+from vael_lib.run_folder import METRICS, read_metrics
+from vael_lib.single import TAUGHT_PER_BATCH
+from vael_lib.tasks.catalog import BUILT_IN, load_task
+
+__all__ = ["points", "rank", "shipped_grid", "sweep"]
+
+VALIDATION = ["val_objective", "val_m_class", "val_read_back", "val_score"]
+TEST = ["m_class", "m_gen", "m_rec"]  # reported, and never used to choose
+CRITERIA = {"score": ("val_score", False), "objective": ("val_objective", True)}
+SURVEYED = 2000  # runs that a forecast looks at, at most
+
+
+def base_config(profile: Profile, task: str, model: str, settings: dict[str, Any]) -> Config:
+    """The config that `vael train` makes of the same arguments, so that the two share runs."""
+    if "seed" in settings:
+        raise VaelError("Give a sweep's seeds with --seeds.")
+    config = with_settings(profile.config(task, model), settings)
+    if config.task not in BUILT_IN and len(load_task(config).taught) and model != "ccvae":
+        return config.changed(taught_per_batch=settings.get("taught_per_batch", TAUGHT_PER_BATCH))
+    return config
+
+
+def sweep(
+    base: Config,
+    grid: Grid,
+    *,
+    seeds: Iterable[int],
+    out: str | Path,
+    sample: int | None = None,
+    device: str = "auto",
+    scheduler: str | None = None,
+) -> pd.DataFrame:
+    """Train what is missing, and return a row for each point and seed, failed ones too."""
+    configs = _configs(base, points(grid, sample), seeds)
+    task = load_task(configs[0])
+    outcomes = pool.run_all(configs, out_dir(out), device, scheduler)
+    about = {
+        "experiment": f"{task.name}-{base.model}",
+        "profile": base.profile,
+        "data": task.source,
+    }
+    rows = [
+        {key: getattr(config, key) for key in (*grid, "seed")} | about | _scores(outcome)
+        for config, outcome in zip(configs, outcomes, strict=True)
+    ]
+    numbers = dict.fromkeys(VALIDATION + TEST, float)
+    return pd.DataFrame(rows, columns=[*grid, "seed", *about, *numbers, "error", "run"]).astype(
+        numbers
+    )
+
+
+def _configs(base: Config, chosen: list[dict[str, Any]], seeds: Iterable[int]) -> list[Config]:
+    if not (seeds := list(dict.fromkeys(seeds))):
+        raise VaelError("A sweep needs at least one seed.")
+    return [with_settings(base, point | {"seed": seed}) for point in chosen for seed in seeds]
+
+
+def _scores(outcome: pool.Outcome) -> dict[str, Any]:
+    if isinstance(outcome, VaelError):
+        return {"error": str(outcome)}
+    metrics = read_metrics(outcome)
+    try:
+        row = {f"val_{k}": metrics["validation"][k] for k in ("objective", "m_class", "read_back")}
+    except KeyError as error:
+        return {"error": str(damaged(outcome / METRICS, f"it lacks {error}"))}
+    row["val_score"] = (row["val_m_class"] + row["val_read_back"]) / 2
+    return row | {key: metrics[key] for key in TEST} | {"run": str(outcome)}
+
+
+def criterion(select: str) -> tuple[str, bool]:
+    """The column that a criterion reads, and whether lower is better."""
+    if select not in CRITERIA:
+        raise VaelError(f"Unknown criterion {select!r}.{did_you_mean(select, CRITERIA)}")
+    return CRITERIA[select]
+
+
+def rank(table: pd.DataFrame, keys: Iterable[str], select: str = "score") -> pd.DataFrame:
+    """A row for each configuration, with means over its seeds, the best first.
+
+    One with a failed seed comes after all without, since its mean leaves out its worst run.
+    """
+    column, lower_is_better = criterion(select)
+    groups = table.assign(failed=table[column].isna()).groupby(list(keys), dropna=False, sort=False)
+    counts = groups.agg(seeds=(column, "count"), failed=("failed", "sum"))
+    ranked = pd.concat([counts, groups[VALIDATION + TEST].mean()], axis=1).reset_index()
+    ranked = ranked.sort_values(column, ascending=lower_is_better, kind="stable")
+    return ranked.sort_values("failed", kind="stable", ignore_index=True)
+
+
+def forecast(
+    base: Config, grid: Grid, *, seeds: Sequence[int], out: Path, sample: int | None, device: str
+) -> Iterator[str]:
+    """What a sweep would do, as lines. A large one is judged by a sample of its points."""
+    count = size(checked(grid), sample)
+    yield f"configurations\t{count}"
+    yield f"runs\t{count * len(seeds)}"
+    some = points(grid, min(count, max(1, SURVEYED // len(seeds))))
+    configs, scale = _configs(base, some, seeds), count / len(some)
+    load_task(configs[0])  # without data there is nothing to time
+    done, pending = pool.survey(configs, out)
+    failed = sum(isinstance(outcome, VaelError) for outcome in done.values())
+    counts = {"finished": len(done) - failed, "cannot start": failed, "to train": len(pending)}
+    for name, number in counts.items():
+        yield f"{name}\t{'about ' * (scale > 1)}{number * scale:.0f}"
+    seconds = pool.estimate(list(pending), device) * scale
+    yield f"training time\tabout {pool.duration(seconds)} on this machine"
+
+
+def write_table(table: pd.DataFrame, base: Config, out: Path) -> Path:
+    """Save a sweep's table under a name that only the same runs share."""
+    runs = table.drop(columns=[*VALIDATION, *TEST, "error", "run"]).to_csv(index=False)
+    key = checksum([base.model_dump_json(exclude_defaults=True), runs])[:8]
+    name = f"{table['experiment'][0]}-{base.profile}-{key}.csv"
+    write_atomically(path := out / "sweeps" / name, table.to_csv(index=False))
+    return path
+
+
+def verdict(table: pd.DataFrame, keys: list[str], select: str) -> str:
+    """The leading configurations, and the options that give `vael train` the best one."""
+    top = rank(table, keys, select).head(5)
+    best = top[keys].to_dict("records")[0]
+    words = {key: "none" if pd.isna(value) is True else value for key, value in best.items()}
+    pairs = (f"{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in words.items())
+    options = " ".join(f"--set {shlex.quote(pair)}" for pair in pairs)
+    shown = top.drop(columns=TEST).to_string(index=False, float_format="{:.4g}".format)
+    return f"{shown}\nChosen by validation {select}: {options}"
+
+
+def raise_failures(table: pd.DataFrame) -> None:
+    errors = table["error"].dropna()
+    if len(errors):
+        head = f"{len(errors)} of {len(table)} runs failed. The table has the error of each."
+        raise VaelError("\n".join([head, *errors.unique()[:3]]))
