@@ -47,7 +47,9 @@ def run_all(
                 )
             outcomes = _run_here(list(pending), out, device)
         total, ended = sum(steps for _, steps in pending.values()), 0
-        with tqdm(total=total, unit="step", mininterval=2, smoothing=0, leave=False) as bar:
+        start = sum(jobs.saved_step(folder) for folder, _ in islice(pending.values(), WATCHED))
+        style: dict[str, Any] = {"unit": "step", "mininterval": 2, "smoothing": 0, "leave": False}
+        with tqdm(total=total, initial=start, **style) as bar:
             for news in outcomes:
                 done |= news
                 ended += sum(pending.pop(config)[1] for config in news)

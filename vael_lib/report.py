@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from vael_lib.plots import NAMES
+from vael_lib.results import stamp
 
 MODELS = ("ccvae", "vael", "vael-plus")
 HEADLINE = [f"{task}-{model}" for task in ("mnist", "mario") for model in MODELS]
@@ -71,6 +72,15 @@ def targets(results: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         rows, columns=["Experiment", "Metric", "Seeds", "Target", "Measured", "Met"]
     )
+
+
+def quality(results: pd.DataFrame) -> pd.DataFrame:
+    """How the three models' digits compare with real ones."""
+    digits = results[results["experiment"].isin(HEADLINE[:3])]
+    shared = ["precision", "recall", "faint", "unclear"]
+    table = means(digits, ["m_gen", "m_gen_strong", "evenness", *shared]).drop(columns="seeds")
+    table.loc["real images", shared] = [digits[f"real_{name}"].mean() for name in shared]
+    return table
 
 
 def verdicts(results: pd.DataFrame) -> pd.DataFrame:
@@ -165,6 +175,30 @@ def swapped(confusion: list[list[int]]) -> bool:
     """Whether most digits are read correctly, but in the other slot."""
     counts = np.array(confusion)
     return bool(np.roll(counts, len(counts) // 2, 1).trace() > 0.8 * counts.sum() / 2)
+
+
+def published(results: pd.DataFrame) -> dict[str, str]:
+    """The tables of the README and of docs/results.md, as Markdown, from all of results/."""
+    quick, paper = (results[results["profile"] == name] for name in ("quick", "paper"))
+    scores = ["m_class", "concept_accuracy", "m_gen", "m_gen_strong", "mean_absolute_error"]
+    budget = ["epochs", "cpu_seconds"]
+    long_sums = quick[quick["task"] == "mnist-long"]
+    tables = {
+        "headline": (headline(quick), quick[quick["experiment"].isin(HEADLINE)]),
+        "verdicts": (verdicts(quick), quick[quick["experiment"].isin(CLAIMS)]),
+        "targets": (targets(quick), quick[quick["experiment"].isin([t[0] for t in TARGETS])]),
+        "quality": (_listed(quality(quick)), quick[quick["experiment"].isin(HEADLINE[:3])]),
+        "long_sums": (_listed(means(long_sums, [*scores[:3], *budget])), long_sums),
+        "full_width": (_listed(means(paper, [*scores, *budget])), paper),
+    }
+    return {
+        name: f"{markdown(table)}\n\n*{stamp(rows)} · {' and '.join(rows['hardware'].unique())}*"
+        for name, (table, rows) in tables.items()
+    }
+
+
+def _listed(table: pd.DataFrame) -> pd.DataFrame:
+    return table.map(lambda value: "" if pd.isna(value) else f"{round(value, 3):g}").reset_index()
 
 
 def markdown(table: pd.DataFrame) -> str:

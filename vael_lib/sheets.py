@@ -14,7 +14,7 @@ from vael_lib.files import write_atomically
 
 
 def wrap(images: Tensor, slot_width: int, columns: int | None) -> Tensor:
-    """Break [N, C, H, W x slots] into rows of `columns` slots. The last row is filled with black."""
+    """Break [N, C, H, W x slots] into rows of `columns` slots. Black fills the last row."""
     count, channels, height, width = images.shape
     row = min(width, slot_width * columns) if columns else width
     rows = F.pad(images, (0, -width % row)).view(count, channels, height, -1, row)

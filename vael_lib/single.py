@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from vael_lib import jobs, plots
+from vael_lib.config import Config
 from vael_lib.devices import pick_device
 from vael_lib.files import out_dir, write_atomically
 from vael_lib.pool import WORTH_AN_ESTIMATE, duration
@@ -28,11 +29,8 @@ def train(
     settings: dict[str, Any] | None = None,
 ) -> Run:
     """Train on a built-in task or a folder. A finished run is reused, and a stopped one goes on."""
-    settings = settings or {}
-    config = with_settings(Profile(profile).config(task, model, seed), settings)
+    config = configure(Profile(profile).config(task, model, seed), settings or {})
     chosen, data = pick_device(device), load_task(config)
-    if config.task not in BUILT_IN and len(data.taught) and model != "ccvae":
-        config = config.changed(taught_per_batch=settings.get("taught_per_batch", TAUGHT_PER_BATCH))
     steps = total_steps(config, data)
     if not jobs.finished(folder_of(config, data, out_dir(out))) and steps >= WORTH_AN_ESTIMATE:
         seconds = estimate_seconds(config, data, chosen)
@@ -47,3 +45,11 @@ def train(
     for warning in run.metrics["warnings"]:
         print(f"Warning: {warning}", file=sys.stderr)
     return run
+
+
+def configure(config: Config, settings: dict[str, Any]) -> Config:
+    """Apply a user's settings. A folder's true symbols are used unless those say otherwise."""
+    config = with_settings(config, settings)
+    if config.task not in BUILT_IN and config.model != "ccvae" and len(load_task(config).taught):
+        return config.changed(taught_per_batch=settings.get("taught_per_batch", TAUGHT_PER_BATCH))
+    return config

@@ -1,6 +1,5 @@
 """What a notebook asks for: the runs, results and judges of one profile, built when missing."""
 
-import ast
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -52,13 +51,10 @@ class Study:
     @classmethod
     def from_notebook(cls, namespace: dict[str, Any]) -> "Study":
         """Take a notebook's parameters, and refuse any that papermill injected by mistake."""
-        for cell in namespace.get("In", []):
-            if cell.startswith("# Parameters\n"):
-                for node in ast.walk(ast.parse(cell)):
-                    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                        if node.id not in PARAMETERS:
-                            hint = did_you_mean(node.id, PARAMETERS)
-                            raise VaelError(f"Unknown parameter {node.id!r}.{hint}")
+        injected = [cell for cell in namespace.get("In", []) if cell.startswith("# Parameters\n")]
+        for name in re.findall(r"^(\S+) = ", "\n".join(injected), re.MULTILINE):
+            if name not in PARAMETERS:
+                raise VaelError(f"Unknown parameter {name!r}.{did_you_mean(name, PARAMETERS)}")
         return cls(*(namespace[name] for name in PARAMETERS))
 
     def __repr__(self) -> str:

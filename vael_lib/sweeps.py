@@ -15,8 +15,8 @@ from vael_lib.files import checksum, damaged, out_dir, write_atomically
 from vael_lib.grid import Grid, checked, points, shipped_grid, size
 from vael_lib.profile import Profile, with_settings
 from vael_lib.run_folder import METRICS, read_metrics
-from vael_lib.single import TAUGHT_PER_BATCH
-from vael_lib.tasks.catalog import BUILT_IN, load_task
+from vael_lib.single import configure
+from vael_lib.tasks.catalog import load_task
 
 __all__ = ["points", "rank", "shipped_grid", "sweep"]
 
@@ -30,10 +30,7 @@ def base_config(profile: Profile, task: str, model: str, settings: dict[str, Any
     """The config that `vael train` makes of the same arguments, so that the two share runs."""
     if "seed" in settings:
         raise VaelError("Give a sweep's seeds with --seeds.")
-    config = with_settings(profile.config(task, model), settings)
-    if config.task not in BUILT_IN and len(load_task(config).taught) and model != "ccvae":
-        return config.changed(taught_per_batch=settings.get("taught_per_batch", TAUGHT_PER_BATCH))
-    return config
+    return configure(profile.config(task, model), settings)
 
 
 def sweep(

@@ -1,8 +1,8 @@
 """What VAEL and CCVAE share: their inputs, their interface, and the terms of a VAE's objective."""
 
 import math
-from collections.abc import Iterable
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 

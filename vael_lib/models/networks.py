@@ -32,7 +32,7 @@ class Network(nn.Sequential):
     def __init__(self, config: Config, layers: list[nn.Module]) -> None:
         super().__init__(*layers)
         self.mixed_precision = config.mixed_precision
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cuda and self.mixed_precision and torch.cuda.is_bf16_supported(False):

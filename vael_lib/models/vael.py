@@ -154,7 +154,7 @@ class VAEL(Autoencoder):
         if not self.config.per_slot and rules.slots != self.spec.slots:
             raise VaelError(
                 f"The program has {rules.slots} groups, but this model draws {self.spec.slots} "
-                "slots at once. A model with per-slot networks, such as vael-plus, draws any number."
+                "slots at once. A model with per-slot networks, like vael-plus, draws any number."
             )
         return rules
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from vael_lib.devices import threads
 from vael_lib.files import cached, checksum
 from vael_lib.randomness import seeded
 from vael_lib.tasks import mario
@@ -77,7 +78,7 @@ class Judge:
         train, test = recipe.data()
         key = checksum([train[1], train[0][:: len(train[0]) // 50], str(fraction)])[:12]
         with seeded(SEED):
-            self.network = recipe.network().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.network = recipe.network().to(memory_format=torch.channels_last)
 
             def build() -> dict[str, Tensor]:
                 _fit(self.network, recipe, train, fraction, name)
@@ -113,7 +114,7 @@ def _fit(network: nn.Sequential, recipe: Recipe, data: Tiles, fraction: float, n
     optimiser = recipe.optimiser(network.parameters())
     last = 0.0 if recipe.anneal else 1.0
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, last, len(batches))
-    with torch.enable_grad():
+    with torch.enable_grad(), threads(1):  # the same judge, whoever needs it first
         for rows in tqdm(batches, f"judge {name}", leave=False, mininterval=1):
             optimiser.zero_grad()
             nn.functional.cross_entropy(network(tiles[rows] / 255), classes[rows]).backward()

@@ -1,0 +1,45 @@
+# Every target sets up .venv first. Inside a conda environment, pass BIN=$CONDA_PREFIX/bin.
+PYTHON ?= python3
+BIN ?= .venv/bin
+READY := $(if $(filter .venv/bin,$(BIN)),.venv/.ready)
+INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: reproduce figures lab setup test lint test-browser test-install benchmarks publish
+
+reproduce: setup  ## train everything and run every notebook, into out/
+	$(BIN)/vael reproduce $(ARGS)
+
+figures: setup  ## redraw Figures 10 to 15 from the shipped models, into out/
+	$(BIN)/vael reproduce --pretrained --only 06,07,08,09,10 $(ARGS)
+
+lab: setup
+	$(BIN)/jupyter lab notebooks
+
+setup: $(READY)
+
+.venv/.ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable '.[dev,cluster]'
+	touch $@
+
+test: setup  ## unit tests, then the notebooks through papermill and nbval; no network
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+test-browser: setup  ## drive the explorer in JupyterLab; needs chromium on PATH
+	$(INSTALL) --editable '.[browser]'
+	$(BIN)/pytest -m browser $(ARGS)
+
+test-install: setup  ## install a wheel and a git URL, and run each from an empty folder
+	$(BIN)/pytest -m install $(ARGS)
+
+benchmarks: setup  ## rewrites results/benchmarks/
+	$(INSTALL) --editable '.[bench]'
+	for name in circuit step time_to_quality; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+
+publish: setup  ## rewrites the committed notebooks, figures, results, models and tables
+	$(BIN)/python scripts/publish.py $(ARGS)

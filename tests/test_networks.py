@@ -1,0 +1,127 @@
+"""The paper profile against Appendix D, and the fast layers against torch's own."""
+
+import pytest
+import torch
+from torch import nn
+
+from vael_lib.errors import VaelError
+from vael_lib.models.augment import warp
+from vael_lib.models.build import build_model
+from vael_lib.models.networks import Dropout, PixelLayer
+from vael_lib.models.prior import StylePrior
+from vael_lib.profile import Profile
+from vael_lib.tasks import judges
+from vael_lib.tasks.catalog import load_task
+from vael_lib.training import Trainer, spec_of
+
+MNIST_DOWN = [(64, 1, 4, 4), (128, 64, 4, 4), (256, 128, 4, 4)]
+MNIST_UP = [(256, 128, 5, 4), (128, 64, 4, 4), (64, 1, 4, 4)]
+MARIO_DOWN = [(64, 3, 5, 5), (128, 64, 5, 5), (256, 128, 5, 5), (512, 256, 5, 5)]
+MARIO_UP = MARIO_DOWN[::-1]
+TABLES = {  # the layers of Tables 2 to 5, then w_rec, w_kl, w_label and the learning rate
+    "mnist-vael": (
+        [*MNIST_DOWN, (46, 5376), (20, 15), (20, 20), (5376, 28), *MNIST_UP],
+        (0.1, 1e-5, 1, 1e-3),
+    ),
+    "mario-vael": (
+        [*MARIO_DOWN, (96, 12800), (20, 18), (9, 20), (12800, 39), *MARIO_UP],
+        (10, 10, 1e4, 1e-4),
+    ),
+    "mnist-ccvae": ([*MNIST_DOWN, (54, 5376), (5376, 27), *MNIST_UP], (0.05, 1, 1, 1e-4)),
+    "mario-ccvae": ([*MARIO_DOWN, (608, 28160), (28160, 304), *MARIO_UP], (1, 1e4, 1e3, 1e-4)),
+}
+
+
+def paper(name):
+    config = Profile("paper").experiment(name)
+    return config, load_task(config.changed(full_data_only=False))
+
+
+def shapes(module):
+    layers = nn.Conv2d, nn.ConvTranspose2d, nn.Linear
+    return [tuple(m.weight.shape) for m in module.modules() if isinstance(m, layers)]
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_the_paper_profile_has_the_appendixs_layers_and_weights(name):
+    config, task = paper(name)
+    model = build_model(config, spec_of(task))
+    assert (shapes(model), (config.w_rec, config.w_kl, config.w_label, config.lr)) == TABLES[name]
+    kinds = {type(module) for module in model.encoder}
+    assert kinds & {nn.ReLU, nn.SELU, nn.BatchNorm2d} == {nn.SELU if "mario" in name else nn.ReLU}
+    assert (config.epochs, config.steps, config.schedule) == (100, None, "constant")
+    sizes = (4234, 2016, 470) if "mario" in name else (42_000, 12_000, 6_000)
+    assert (len(task.train), len(task.val), len(task.test)) == sizes
+    if name == "mnist-vael":
+        assert sum(p.numel() for p in model.parameters()) == 1_848_467
+        assert Profile("paper").seeds == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("name", [*TABLES, "mnist-vael-plus", "mario-vael-plus"])
+def test_every_model_of_the_paper_profile_trains(name):
+    config, task = paper(name)
+    trainer = Trainer(config.changed(batch_size=2), task, torch.device("cpu"))
+    before = [p.clone() for p in trainer.model.decoder.parameters()]
+    for _ in range(3):
+        trainer.advance()
+    assert trainer.sums.isfinite().all()
+    assert not torch.equal(before[0], next(trainer.model.decoder.parameters()))
+
+
+def test_the_paper_profile_refuses_the_subset():
+    with pytest.raises(VaelError, match="needs the full MNIST"):
+        load_task(Profile("paper").experiment("mnist-vael"))
+
+
+def test_the_judges_have_the_layers_of_tables_6_and_7():
+    assert shapes(judges.table_6()) == [(128, 784), (64, 128), (10, 64)]
+    assert shapes(judges.table_7()) == [(32, 3, 5, 5), (64, 32, 5, 5), (128, 64, 5, 5), (9, 2048)]
+
+
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        (4, 2, 1, 0),
+        ((5, 4), 2, 1, 0),
+        (5, 2, 1, 1),
+        (5, 2, 1, (1, 0)),
+        (20, 20, 0, 0),
+        (3, 1, 1, 0),
+        (3, 3, 0, 2),
+    ],
+)
+def test_the_pixel_layer_is_a_transposed_convolution(geometry):
+    torch.manual_seed(0)
+    layer, x = PixelLayer(5, 3, *geometry).double(), torch.randn(2, 5, 4, 7, dtype=torch.float64)
+    ours, theirs = layer(x), nn.ConvTranspose2d.forward(layer, x)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.sin().sum(), layer.weight) for y in (ours, theirs))
+    )
+
+
+@pytest.mark.parametrize("p", [0.5, 0.25, 0.1])
+def test_dropout_drops_its_share_and_keeps_the_mean(p):
+    torch.manual_seed(0)
+    x = torch.ones(50, 8, 15, 15).contiguous(memory_format=torch.channels_last)
+    y = Dropout(p)(x)
+    assert y.unique().tolist() == pytest.approx([0, 1 / (1 - p)])
+    assert (y == 0).float().mean((0, 2, 3)).tolist() == pytest.approx([p] * 8, abs=0.02)
+    assert torch.equal(Dropout(p).eval()(x), x)
+
+
+def test_a_warp_of_no_strength_changes_nothing():
+    tiles = torch.rand(3, 2, 9, 14)
+    torch.testing.assert_close(warp(tiles, 0.0), tiles, atol=1e-5, rtol=0)
+    assert (warp(tiles, 1.0) - tiles).abs().mean() > 0.05
+
+
+def test_the_fitted_prior_draws_each_class_where_its_codes_lie():
+    torch.manual_seed(0)
+    symbols = torch.arange(2).repeat(500)
+    prior = StylePrior(components=8, classes=3, size=2)
+    prior.fit(torch.randn(1000, 2) + 20 * symbols[:, None], symbols)
+    for spread in 1.0, 0.5:
+        drawn = prior.sample(torch.ones(2000, dtype=torch.long), spread)
+        assert (drawn.mean().item(), drawn.std().item()) == pytest.approx((20, spread), abs=0.1)
+    assert prior.sample(torch.tensor([2]), 1.0).isfinite().all()  # a class that it never saw

@@ -1,0 +1,154 @@
+"""Each term of both objectives, against a computation that shares no code with the models."""
+
+import itertools
+import math
+
+import pytest
+import torch
+from torch import distributions as dist
+
+from vael_lib.config import Config
+from vael_lib.models import base
+from vael_lib.models.base import Batch, Spec
+from vael_lib.models.build import build_model
+from vael_lib.models.ccvae import DRAWS
+from vael_lib.tasks.task import program
+
+SPEC = Spec(
+    (1, 8, 8), 2, tuple("012"), tuple(f"sum({y})" for y in range(5)), program("sum_of_three_values")
+)
+PAIRS = list(itertools.product(range(3), repeat=2))
+
+
+def make(model="vael", **settings):
+    config = Config(task="toy", model=model, profile="smoke", width=2, z=3, z_sym=4, **settings)
+    torch.manual_seed(1)
+    batch = Batch(torch.rand(6, 2, 1, 8, 8), torch.tensor([0, 1, 2, 3, 4, 2]))
+    return build_model(config, SPEC).eval(), batch
+
+
+def terms_and_calls(model, batch, monkeypatch):
+    """The terms, with the latents that were drawn and the decoder's inputs and outputs."""
+    latents, decoded, draw = [], [], base.reparametrise
+
+    def record(mean, log_var):
+        latents.append(draw(mean, log_var))
+        return latents[-1]
+
+    monkeypatch.setattr(base, "reparametrise", record)
+    model.decoder.register_forward_hook(lambda _, code, pixels: decoded.append((code[0], pixels)))
+    return model.terms(batch), latents, decoded
+
+
+def side_by_side(images):
+    return torch.cat([images[:, 0], images[:, 1]], -1)
+
+
+def close(ours, theirs):
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "family", "constant"),
+    [
+        ("laplace", lambda p: dist.Laplace(p, 1.0), math.log(2)),
+        ("gaussian", lambda p: dist.Normal(p, 1.0), math.log(2 * math.pi) / 2),
+        ("bernoulli", lambda p: dist.Bernoulli(p, validate_args=False), 0.0),
+    ],
+)
+def test_reconstruction_is_eq_12(likelihood, family, constant, monkeypatch):
+    model, batch = make(likelihood=likelihood, mc_samples=3)
+    terms, _, decoded = terms_and_calls(model, batch, monkeypatch)
+    log_p = [family(pixels.sigmoid()).log_prob(side_by_side(batch.images)) for _, pixels in decoded]
+    assert len(log_p) == 3
+    close(terms["reconstruction"] + 128 * constant, -torch.stack(log_p).sum() / 18)
+
+
+def test_label_is_eq_13_with_each_rows_own_label(monkeypatch):
+    model, batch = make(mc_samples=2)
+    terms, latents, _ = terms_and_calls(model, batch, monkeypatch)
+    total = 0
+    for latent in latents:
+        p = model.mlp(latent[:, 0, :4]).view(6, 2, 3).softmax(2)
+        for row, y in enumerate(batch.labels):
+            total += sum(p[row, 0, a] * p[row, 1, b] for a, b in PAIRS if a + b == y).log()
+    close(terms["label"], -total / 12)
+
+
+@pytest.mark.parametrize("per_slot", [False, True])
+def test_kl_is_the_closed_form(per_slot):
+    model, batch = make(per_slot=per_slot)
+    mean, log_var = model.encode(batch.images)
+    kl = dist.kl_divergence(dist.Normal(mean, log_var.exp().sqrt()), dist.Normal(0.0, 1.0))
+    terms = model.terms(batch)
+    close(terms["kl_sym"], kl[..., :4].sum() / 6)
+    close(terms["kl_z"], kl[..., 4:].sum() / 6)
+
+
+def test_reparametrisation_has_the_posteriors_moments():
+    torch.manual_seed(0)
+    draws = base.reparametrise(torch.full((40_000,), 2.0), torch.tensor(9.0).log())
+    assert (draws.mean().item(), draws.std().item()) == pytest.approx((2, 3), abs=0.05)
+
+
+def test_symbols_is_eq_16_and_skips_unknown_ones(monkeypatch):
+    model, batch = make()
+    batch = batch._replace(symbols=torch.tensor([[0, 0], [1, -1]]))
+    terms, (latent,), _ = terms_and_calls(model, batch, monkeypatch)
+    p = model.mlp(latent[:, 0, :4]).view(6, 2, 3).softmax(2)
+    close(terms["symbols"], -(p[0, 0, 0] * p[0, 1, 0] * p[1, 0, 1]).log() / 2)
+
+
+def test_balance_is_a_kl_from_uniform_that_fades(monkeypatch):
+    model, batch = make(w_balance=2.0, balance_steps=100)
+    terms, (latent,), _ = terms_and_calls(model, batch, monkeypatch)
+    mean = model.mlp(latent[:, 0, :4]).view(6, 2, 3).softmax(2).mean(0)
+    close(
+        terms["balance"],
+        dist.kl_divergence(dist.Categorical(torch.ones(3)), dist.Categorical(mean)).sum(),
+    )
+    assert [model.weights(step)["balance"] for step in (0, 50, 100, 200)] == [2, 1, 0, 0]
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_only_eq_10_draws_the_world_given_the_label(given, monkeypatch):
+    model, batch = make(world_given_label=given, mc_samples=10)
+    terms, _, decoded = terms_and_calls(model, batch, monkeypatch)
+    worlds = torch.stack([code[:, 3:] for code, _ in decoded]).view(10, 6, 2, 3)
+    assert set(worlds.flatten().tolist()) == {0, 1}
+    assert (worlds.argmax(3).sum(2) == batch.labels).all() == given
+    terms["reconstruction"].backward()  # Eq. 14 lets it reach the facts
+    assert model.mlp[0].weight.grad.abs().sum() > 0
+
+
+def test_swapping_decodes_each_slot_with_the_others_z(monkeypatch):
+    model, batch = make(per_slot=True, swap_style=True)
+    _, (latent,), ((code, _),) = terms_and_calls(model, batch, monkeypatch)
+    assert torch.equal(code.view(6, 2, -1)[:, :, :3], latent[:, [1, 0], 4:])
+
+
+def test_ccvae_is_the_weighted_labelled_objective(monkeypatch):
+    model, batch = make("ccvae", w_rec=1.0, w_kl=1.0)
+    with torch.no_grad():
+        for parameter in model.scale, model.shift, model.prior_log_var:
+            parameter.normal_()
+    terms, (z_sym, _), ((code, pixels),) = terms_and_calls(model, batch, monkeypatch)
+    y = torch.eye(5)[batch.labels]
+    assert len(z_sym) == DRAWS and torch.equal(code[:, :5], y)
+
+    def q(z):
+        return dist.Categorical(logits=model.scale * z + model.shift).log_prob(batch.labels).exp()
+
+    w = q(z_sym.detach()) / q(z_sym.detach()).mean(0)
+    log_p_x = -(pixels.sigmoid() - side_by_side(batch.images)).abs().sum((1, 2, 3))
+    mean, log_var = model.encode(batch.images)
+    prior_scale = torch.where(y > 0, model.prior_log_var[1], model.prior_log_var[0]).exp().sqrt()
+    prior = dist.Normal(
+        torch.cat([y, torch.zeros(6, 3)], 1), torch.cat([prior_scale, torch.ones(6, 3)], 1)
+    )
+    kl = dist.kl_divergence(dist.Normal(mean, log_var.exp().sqrt()), prior).sum(1)
+    elbo = (w * (log_p_x - q(z_sym).log())).mean(0) - w.mean(0) * kl + q(z_sym).mean(0).log()
+    loss = sum(model.weights()[name] * term for name, term in terms.items())
+    close(loss, -elbo.mean())
+    expected = torch.autograd.grad(-elbo.mean(), list(model.parameters()), retain_graph=True)
+    close(torch.autograd.grad(loss, list(model.parameters())), expected)
