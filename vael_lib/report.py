@@ -92,14 +92,15 @@ def verdicts(results: pd.DataFrame) -> pd.DataFrame:
     swaps = [swapped(m) for m in results[results["experiment"] == "mnist-vael"]["confusion"]]
     worst_taught = results[results["experiment"] == "mnist-vael.eq15"]["concept_accuracy"].min()
     quick = set(results["profile"]) != {"paper"}
-    mnist_aids, mario_aids = ("9, 10, 11", "10, 11, 12") if quick else ("9", "none")
+    mnist_aids, mario_aids = ("9, 10, 11", "2, 10, 11, 12") if quick else ("9", "2")
+    baseline = "; for CCVAE also 4" + ", 13" * quick
     rows = [
         (
             "1. VAEL draws a given sum better than CCVAE",
             "VAEL's m_gen is 0.8 or more, and 0.1 or more above CCVAE's",
             f"{vael['m_gen']:.3f} against {ccvae['m_gen']:.3f}",
             vael["m_gen"] >= max(0.8, ccvae["m_gen"] + 0.1),
-            mnist_aids,
+            mnist_aids + baseline,
         ),
         (
             "2. It draws for three unseen operations",
@@ -120,14 +121,14 @@ def verdicts(results: pd.DataFrame) -> pd.DataFrame:
             "0.9 of paths are wholly right, and the next frame's pixel error is under 0.1",
             f"{walker['paths']:.3f}; {walker['next_frame_error']:.3f}",
             walker["paths"] >= 0.9 and walker["next_frame_error"] < 0.1,
-            f"7, {mario_aids}",
+            f"{mario_aids}; paths as in 7",
         ),
         (
             "5. CCVAE reconstructs the scenery and loses the agent",
             "Its pixel error is under 0.1, and the judge finds the agent in under half its frames",
             f"{rival['mean_absolute_error']:.3f}; {rival['agent_kept']:.3f}",
             rival["mean_absolute_error"] < 0.1 and rival["agent_kept"] < 0.5,
-            f"4, {mario_aids}",
+            mario_aids + baseline,
         ),
         (
             "6. CCVAE needs about 3,000 images a pair to match VAEL with 10",
@@ -135,7 +136,7 @@ def verdicts(results: pd.DataFrame) -> pd.DataFrame:
             f"m_class {many['m_class']:.3f} against VAEL's {few['m_class']:.3f}; "
             f"m_gen {many['m_gen']:.3f} against {few['m_gen']:.3f}",
             many["m_class"] < few["m_class"] and many["m_gen"] < few["m_gen"],
-            f"4, {mnist_aids}",
+            mnist_aids + baseline,
         ),
         (
             "7. The judges reach 0.97 and 1.0",

@@ -8,8 +8,8 @@ import torch
 from PIL import ExifTags, Image
 
 from vael_lib.errors import VaelError
-from vael_lib.tasks import folder as folder_module
 from vael_lib.tasks.folder import load_folder
+from vael_lib.tasks.folder import tiles as tiles_module
 from vael_lib.tasks.task import UNKNOWN
 
 GROUP = "nn(net, [Slot], D, [0,1,2]) :: digit(Slot, D).\n"
@@ -190,7 +190,7 @@ def test_slots_that_are_too_thin(make, size):
 
 
 def test_memory_limit(make, monkeypatch):
-    monkeypatch.setattr(folder_module, "MAX_BYTES", 3 * 128)
+    monkeypatch.setattr(tiles_module, "MAX_BYTES", 3 * 128)
     with pytest.raises(VaelError, match=r"up to line 5 .* fill the limit"):
         load_folder(make([row(n) for n in range(6)]))
 

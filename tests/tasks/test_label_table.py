@@ -1,8 +1,8 @@
 import pytest
 
 from vael_lib.errors import VaelError
-from vael_lib.tasks import label_table
-from vael_lib.tasks.label_table import read_table, readings
+from vael_lib.tasks.folder import label_table
+from vael_lib.tasks.folder.label_table import read_table, readings
 
 CLEAN = "image,label,symbol_0\ncafé.png,7,3\nb.png,12,\n"
 
