@@ -36,7 +36,12 @@ def measure(model: str, steps: int) -> dict[str, float | str]:
     with seeded(0):
         right = Judge("mnist").read(generate(trained, sums)).sum(1) == sums
     score = round(right.double().mean().item(), 4)
-    return {"model": model, "steps": steps, "seconds": round(trainer.cpu_seconds, 1), "m_gen": score}
+    return {
+        "model": model,
+        "steps": steps,
+        "seconds": round(trainer.cpu_seconds, 1),
+        "m_gen": score,
+    }
 
 
 def plot(table: pd.DataFrame) -> Figure:

@@ -28,7 +28,9 @@ def files(folder):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_installed_kit_reproduces_from_an_empty_folder(source, environment, tmp_path, monkeypatch):
+def test_the_installed_kit_reproduces_from_an_empty_folder(
+    source, environment, tmp_path, monkeypatch
+):
     monkeypatch.delenv("VAEL_DATA_DIR")
     monkeypatch.delenv("VAEL_OUT")
     requirement = f"git+{ROOT.as_uri()}"

@@ -110,6 +110,13 @@ def test_balance_is_a_kl_from_uniform_that_fades(monkeypatch):
     assert [model.weights(step)["balance"] for step in (0, 50, 100, 200)] == [2, 1, 0, 0]
 
 
+def test_focus_weights_each_pixel_by_its_mean_error(monkeypatch):
+    model, batch = make(per_slot=True, w_focus=1.0)
+    terms, _, ((_, pixels),) = terms_and_calls(model, batch, monkeypatch)
+    error = (pixels.sigmoid() - batch.images.view(12, 1, 8, 8)).square()
+    close(terms["focus"], (error * error.mean(0) / error.mean()).sum() / 12)
+
+
 @pytest.mark.parametrize("given", [False, True])
 def test_only_eq_10_draws_the_world_given_the_label(given, monkeypatch):
     model, batch = make(world_given_label=given, mc_samples=10)

@@ -62,6 +62,7 @@ class Config(BaseModel):
     w_classifier: Weight = 1.0
     w_symbols: Weight = 1.0
     w_balance: Weight = 0.0
+    w_focus: Weight = 0.0
     balance_steps: Size = 300
     taught_per_batch: Count = 0
     world_given_label: bool = False

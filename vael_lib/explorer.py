@@ -17,7 +17,13 @@ PATIENCE = Limits(seconds=10)  # an endless program should not freeze the page f
 ARROWS = {"left": "←", "up": "↑", "down": "↓", "right": "→"}
 
 
-class Editor(widgets.VBox):
+class Panel(widgets.VBox):
+    def __repr__(self) -> str:
+        """What a static page shows in place of the widget."""
+        return f"[{type(self).__name__}: run the notebook to use it]"
+
+
+class Editor(Panel):
     """Edit a program, choose the evidence, and see what the model draws."""
 
     def __init__(self, run: Run, count: int = 16) -> None:
@@ -60,7 +66,7 @@ class Editor(widgets.VBox):
         self.message.value = _say(f"Drawn for {self.evidence.value or 'any world'}.")
 
 
-class Board(widgets.HBox):
+class Board(Panel):
     """Move the agent with buttons. The run's own program decides where a move leads."""
 
     def __init__(self, run: Run) -> None:
@@ -73,7 +79,8 @@ class Board(widgets.HBox):
             arrows[-1].on_click(partial(self.move, move))
         fresh = widgets.Button(description="New scenery")
         fresh.on_click(self.restart)
-        super().__init__([self.picture, widgets.VBox([widgets.HBox(arrows), fresh, self.message])])
+        controls = widgets.VBox([widgets.HBox(arrows), fresh, self.message])
+        super().__init__([widgets.HBox([self.picture, controls])])
         self.restart()
 
     def restart(self, _event: object = None) -> None:

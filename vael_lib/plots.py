@@ -103,6 +103,7 @@ def learning_curves(*runs: Run) -> Figure:
             )
         axes.set(title=title, xlabel="step")
         axes.grid(alpha=0.3)
+    axes.set_ylim(0, 1.03)
     axes.legend(fontsize=8)
     return figure
 
@@ -138,7 +139,8 @@ def confusions(results: pd.DataFrame, names: Mapping[str, str]) -> Figure:
 
 def stamped(figure: Figure, text: str) -> Figure:
     """Write below a figure what made it."""
-    figure.text(0.995, -0.005, text, ha="right", va="top", size=8, color="0.35", parse_math=False)
+    below = -0.06 / figure.get_figheight()
+    figure.text(0.995, below, text, ha="right", va="top", size=8, color="0.35", parse_math=False)
     return figure
 
 

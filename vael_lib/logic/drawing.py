@@ -50,7 +50,7 @@ def draw(diagram: Diagram, names: Sequence[str], values: Sequence[Sequence[str]]
             top, bottom = places[index][node], places[index + 1][child]
             axes.plot([top, bottom], [index, index + 1], color=colour, linewidth=1, zorder=1)
             if len(lines) <= LABELLED:
-                share = 0.65 if len(places[index]) <= len(places[index + 1]) else 0.35
+                share = 0.78 if len(places[index]) <= len(places[index + 1]) else 0.22
                 box = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
                 _text(axes, top + share * (bottom - top), index + share, label, bbox=box)
         needs_legend |= len(lines) > LABELLED

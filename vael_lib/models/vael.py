@@ -67,7 +67,7 @@ class VAEL(Autoencoder):
     # The objective
 
     def terms(self, batch: Batch) -> dict[str, Tensor]:
-        """The negated terms of Eq. 11 and Eq. 16, and our balance term."""
+        """The negated terms of Eq. 11 and Eq. 16, and our focus and balance terms."""
         config, (images, labels, symbols) = self.config, batch
         if self.training and config.augment:
             images = warp(images.flatten(0, 1), config.augment).view_as(images)
@@ -104,6 +104,9 @@ class VAEL(Autoencoder):
             log_p = logits[: len(symbols)].log_softmax(2).flatten(0, 1)
             total = F.nll_loss(log_p, symbols.flatten(), ignore_index=-1, reduction="sum")
             terms["symbols"] = total / len(symbols)
+        if config.w_focus:  # squared error again, weighted to where the batch is drawn worst
+            error = F.mse_loss(pixels.sigmoid(), images, reduction="none").mean((0, 1)).sum(0)
+            terms["focus"] = (error * error.detach()).sum() / error.detach().mean()
         if config.w_balance:  # KL(uniform || the batch's mean distribution), for each slot
             log_mean = logits.log_softmax(2).logsumexp(0) - math.log(len(logits))
             terms["balance"] = (-log_mean.mean(1) - math.log(logits.shape[2])).sum()
@@ -118,7 +121,7 @@ class VAEL(Autoencoder):
             "kl_z": config.w_kl if config.w_kl_z is None else config.w_kl_z,
             "symbols": config.w_symbols,
             "balance": config.w_balance * max(0.0, 1 - step / config.balance_steps),
-        }
+        } | ({"focus": config.w_focus} if config.w_focus else {})
 
     # Reading images
 
