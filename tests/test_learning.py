@@ -17,7 +17,7 @@ CPU = torch.device("cpu")
 
 
 def untrained(name, **settings):
-    config = Profile("quick").experiment(name).changed(samples=190, judge_fraction=0.1, **settings)
+    config = Profile("quick").experiment(name).changed(samples=190, **settings)
     task = load_task(config)
     return build_model(config, spec_of(task)).eval(), task
 

@@ -121,6 +121,13 @@ def test_every_shipped_model_generates_and_predicts(name):
     assert run.predict(images[0]).label in run.model.spec.labels
 
 
+def test_a_long_sum_is_predicted_digit_by_digit():
+    run = vael_lib.train("mnist-long", "vael-plus", profile="smoke")
+    label, _, symbols = run.predict(run.generate(n=1)[0])
+    total = int("".join(symbols[:4])) + int("".join(symbols[4:]))
+    assert label == mnist.result_digits(total)
+
+
 def test_query_prints_exact_probabilities(vael):
     Path("p.pl").write_text(
         r"0.2::a; 0.3::b. n :- \+a, \+b. query(n). query(a). query(c). c :- a, b."
@@ -170,6 +177,7 @@ def test_train_prints_its_folder_and_reuses_it(vael):
         ("generate mnist-vael-plus --out a.gif", ".png or .npy"),
         ("generate mnist-vael-plus -n 0 --out a.png", "1 or more"),
         ("generate mnist-vael-plus -n 99999999999999 --out a.png", "2 GB"),
+        ("generate mnist-ccvae -n 99999999999999 --out a.png", "2 GB"),
         ("generate mnist-vael-plus --evidence sum(19) --out a.png", "sum(18)"),
         ("generate mnist-vael-plus --program none.pl --out a.png", "none.pl"),
         ("generate mnist-vael --program three.pl --out a.png", "3 groups"),

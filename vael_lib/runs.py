@@ -90,20 +90,22 @@ class Run:
         model = self.model
         with seeded(seed):
             if not isinstance(model, VAEL):
+                size = self._at_once(n, self._spec.slots)
                 labels = self._baseline_labels(program, evidence, n)
                 first = None if like is None else self._slots(like)
                 parts = [
                     model.generate(part)
                     if first is None
                     else model.follow(first.expand(len(part), -1, -1, -1, -1), part)
-                    for part in labels.split(self._at_once(n, self._spec.slots))
+                    for part in labels.split(size)
                 ]
             else:
                 rules = self._rules(model, program)
                 given = _conjunction(evidence) or (None if program else self._spec.constraint)
                 z = None if like is None else model.read(self._slots(like))[1]
-                rows = torch.arange(n).split(self._at_once(n, rules.slots))
-                parts = [model.imagine(rules, given, len(part), z)[0] for part in rows]
+                size = self._at_once(n, rules.slots)
+                counts = [min(size, n - start) for start in range(0, n, size)]
+                parts = [model.imagine(rules, given, count, z)[0] for count in counts]
         return join(torch.cat([part.cpu() for part in parts])).contiguous()
 
     def edit(self, image: Picture, evidence: Terms, program: Program = None) -> Tensor:
