@@ -39,7 +39,9 @@ test-install: setup  ## install a wheel and a git URL, and run each from an empt
 
 benchmarks: setup  ## rewrites results/benchmarks/
 	$(INSTALL) --editable '.[bench]'
-	for name in circuit step time_to_quality; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+	$(BIN)/python benchmarks/circuit.py --out results/benchmarks/circuit.json
+	$(BIN)/python benchmarks/step.py
+	$(BIN)/python benchmarks/time_to_quality.py
 
 publish: setup  ## rewrites the committed notebooks, figures, results, models and tables
 	$(BIN)/python scripts/publish.py $(ARGS)

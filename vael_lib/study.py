@@ -46,7 +46,7 @@ class Study:
         self.seeds = parse_seeds(seeds) or self.profile.seeds
         self.out = out_dir(None if out in (None, "") else str(out))
         self.device, self.scheduler = device, scheduler or None  # where training happens
-        self._here = pick_device("auto" if scheduler else device).type  # where runs are opened
+        self.here = pick_device("auto" if scheduler else device).type  # where runs are opened
 
     @classmethod
     def from_notebook(cls, namespace: dict[str, Any]) -> "Study":
@@ -60,7 +60,7 @@ class Study:
     def __repr__(self) -> str:
         if self.pretrained:
             return "The shipped models and results of the quick profile"
-        return f"The {self.profile.name} profile on {self._here}, seeds {self.seeds}"
+        return f"The {self.profile.name} profile on {self.here}, seeds {self.seeds}"
 
     def task(self, name: str) -> Task:
         return load_task(self.profile.config(name, "vael-plus"))
@@ -71,7 +71,7 @@ class Study:
     def runs(self, *names: str) -> dict[str, Run]:
         """The first seed's run of each experiment. Every seed is trained."""
         if self.pretrained:
-            return {name: load(name, self._here) for name in names}
+            return {name: load(name, self.here) for name in names}
         return {name: runs[0] for name, runs in self._train(names).items()}
 
     def results(self, *names: str, seeds: Iterable[int] = ()) -> pd.DataFrame:
@@ -119,7 +119,7 @@ class Study:
             if isinstance(outcome, VaelError):
                 failures.setdefault(str(outcome), f"{name}, seed {config.seed}: {outcome}")
             else:
-                runs.setdefault(name, []).append(Run(outcome, self._here))
+                runs.setdefault(name, []).append(Run(outcome, self.here))
                 write_result(self.out / "results", name, runs[name][-1])
         if failures:
             raise VaelError("\n".join(failures.values()))
@@ -129,7 +129,7 @@ class Study:
         task, names = load_task(config), " ".join(p.name for p in (self.out / "runs").iterdir())
         seeds = {int(seed) for seed in re.findall(r"-seed(\d+)-", names)}
         folders = [folder_of(config.changed(seed=seed), task, self.out) for seed in seeds]
-        return [Run(folder, self._here) for folder in folders if jobs.finished(folder)]
+        return [Run(folder, self.here) for folder in folders if jobs.finished(folder)]
 
 
 def parse_seeds(value: Any) -> list[int]:
