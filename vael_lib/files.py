@@ -72,7 +72,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
         with safetensors.safe_open(path, "pt") as file:
             tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
             metadata = file.metadata() or {}
-    except (OSError, SafetensorError) as error:
+    except (OSError, RuntimeError, SafetensorError) as error:
         raise damaged(path, error) from None
     if metadata.get("checksum") != _checksum_by_name(tensors, metadata.get("notes", "")):
         raise damaged(path, "its content does not match its checksum")

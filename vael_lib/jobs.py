@@ -36,7 +36,7 @@ def saved_step(folder: Path) -> int:
     try:
         with safe_open(folder / STATE, "pt") as file:
             return json.loads(file.metadata()["notes"])["step"]
-    except (OSError, SafetensorError, ValueError, KeyError, TypeError):
+    except (OSError, RuntimeError, SafetensorError, ValueError, KeyError, TypeError):
         return 0
 
 
