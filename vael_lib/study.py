@@ -87,7 +87,8 @@ class Study:
 
     def table(self, table: pd.DataFrame, source: pd.DataFrame | Iterable[Run] | str) -> None:
         """Show a table, with what made it."""
-        display(table.round(3), Markdown(f"*{self._stamp(source)}*"))
+        with pd.option_context("display.width", 200):
+            display(table.round(3), Markdown(f"*{self._stamp(source)}*"))
 
     def show(
         self, figure: Figure, source: pd.DataFrame | Iterable[Run] | str, name: str | None = None
