@@ -9,7 +9,7 @@ from torch import Tensor
 
 from vael_lib.logic.circuit import Circuit
 from vael_lib.models.base import join
-from vael_lib.plots import COLOURS, NAMES, PAGE, grid, grids
+from vael_lib.plots import COLOURS, NAMES, PAGE, grid, grids, name_of
 from vael_lib.randomness import seeded
 from vael_lib.runs import Run
 from vael_lib.tasks.task import Split
@@ -20,7 +20,7 @@ def conditional_samples(runs: Iterable[Run], title: str, rows: int = 2) -> Figur
     blocks = {}
     for run in runs:
         labels = run.model.spec.labels
-        blocks[NAMES[run.config.model]] = _samples(run, None, labels, rows)
+        blocks[name_of(run)] = _samples(run, None, labels, rows)
     return grid(blocks, [_argument(label) for label in labels], title)
 
 
@@ -29,7 +29,7 @@ def unseen_rules(runs: Sequence[Run], panels: Mapping[str, tuple[str, Sequence[s
     drawn = []
     for title, (text, terms) in panels.items():
         circuit = Circuit.from_text(text)
-        rows = {NAMES[run.config.model]: _samples(run, circuit, terms, 2) for run in runs}
+        rows = {name_of(run): _samples(run, circuit, terms, 2) for run in runs}
         drawn.append((title, rows, [_argument(term) for term in terms]))
     return grids(drawn)
 
@@ -48,7 +48,7 @@ def paths(runs: Iterable[Run], policy: str, starts: Sequence[Tensor]) -> Figure:
         for start in starts:
             walks = [run.edit(start, query, circuit).chunk(length, 2) for query in circuit.queries]
             lines.append([frame for walk in walks for frame in (start, *walk[1:])])
-        panels.append((NAMES[run.config.model], {"": lines}, columns))
+        panels.append((name_of(run), {"": lines}, columns))
     return grids(panels)
 
 
@@ -59,7 +59,7 @@ def reconstructions(runs: Iterable[Run], pairs: Split, title: str) -> Figure:
     for run in runs:
         with seeded(0):
             redrawn = run.model.reconstruct(images.to(run.model.device))
-        rows[NAMES[run.config.model]] = [join(redrawn)]
+        rows[name_of(run)] = [join(redrawn)]
     return grid(rows, title=title)
 
 

@@ -22,6 +22,11 @@ LABELS_ON_A_SHEET = 60
 Rows = Mapping[str, Sequence[Sequence[Tensor] | Tensor] | Tensor]
 
 
+def name_of(run: Run) -> str:
+    """A run's model, and whether it was given any true symbols."""
+    return NAMES[run.config.model] + ", Eq. 15" * bool(run.config.taught_per_batch)
+
+
 def grid(
     rows: Rows, columns: Sequence[object] = (), title: str = "", width: float = PAGE
 ) -> Figure:
@@ -97,7 +102,7 @@ def learning_curves(*runs: Run) -> Figure:
     for axes, (column, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
         for run in runs:
             model, taught = run.config.model, run.config.taught_per_batch
-            style = {"color": COLOURS[model], "label": NAMES[model] + ", Eq. 15" * bool(taught)}
+            style = {"color": COLOURS[model], "label": name_of(run)}
             axes.plot(
                 run.history["step"], run.history[column], "--." if taught else "-o", ms=3, **style
             )

@@ -102,10 +102,10 @@ class Run:
             else:
                 rules = self._rules(model, program)
                 given = _conjunction(evidence) or (None if program else self._spec.constraint)
-                z = None if like is None else model.read(self._slots(like))[1]
+                style = None if like is None else self._slots(like)
                 size = self._at_once(n, rules.slots)
                 counts = [min(size, n - start) for start in range(0, n, size)]
-                parts = [model.imagine(rules, given, count, z)[0] for count in counts]
+                parts = [model.imagine(rules, given, count, style)[0] for count in counts]
         return join(torch.cat([part.cpu() for part in parts])).contiguous()
 
     def edit(self, image: Picture, evidence: Terms, program: Program = None) -> Tensor:

@@ -43,5 +43,8 @@ class StylePrior(nn.Module):
         """
         k = torch.multinomial(self.counts[symbols.flatten()], 1).view_as(symbols)
         z = self.means[k] + self.scales[k] * torch.randn_like(self.means[k])
-        centres = self.counts @ self.means / self.counts.sum(1, keepdim=True)
-        return torch.lerp(centres[symbols], z, spread)
+        return torch.lerp(self.centre(symbols), z, spread)
+
+    def centre(self, symbols: Tensor) -> Tensor:
+        """The mean code of each symbol's class."""
+        return (self.counts @ self.means / self.counts.sum(1, keepdim=True))[symbols]

@@ -162,9 +162,9 @@ class VAEL(Autoencoder):
         return rules
 
     def imagine(
-        self, rules: Rules, evidence: Given, count: int, z: Tensor | None = None
+        self, rules: Rules, evidence: Given, count: int, like: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Draw worlds given the evidence, and their images. `z` [1, views, z] fixes the style."""
+        """Draw worlds given the evidence, and their images. One image, `like`, fixes the style."""
         views = rules.slots if self.config.per_slot else 1
         logits = torch.zeros(count, rules.slots, rules.classes, device=self.device)
         if self.prior is None:
@@ -172,7 +172,9 @@ class VAEL(Autoencoder):
             logits = self.fact_logits(z_sym)
         world = rules.sample(logits, evidence)
         symbols = world.argmax(2)
-        if z is None:
+        if like is not None:
+            z = self._restyle(*self.read(like), symbols)
+        else:
             drawn = 1 if self.config.tie_style else views
             z = torch.randn(count, drawn, self.config.z, device=self.device)
             if self.prior is not None:
@@ -187,8 +189,22 @@ class VAEL(Autoencoder):
         logits, z = self.read(images)
         logits = logits + EDIT_COST * F.one_hot(logits.argmax(2), rules.classes)
         world = rules.most_likely(F.pad(logits, (0, 0, 0, rules.slots - logits.shape[1])), evidence)
-        views = rules.slots if self.config.per_slot else 1
-        return self.decode(_tile(z, views), world).sigmoid(), world.argmax(2)
+        symbols = world.argmax(2)
+        return self.decode(self._restyle(logits, z, symbols), world).sigmoid(), symbols
+
+    def _restyle(self, logits: Tensor, z: Tensor, symbols: Tensor) -> Tensor:
+        """Codes that draw `symbols` [B, slots] in the style of an image that was read.
+
+        A code fits its own symbol. With a fitted prior, another symbol takes over only the
+        code's offset from its class's mean.
+        """
+        if not self.config.per_slot:
+            return z
+        z, seen = _tile(z, symbols.shape[1]), _tile(logits.argmax(2), symbols.shape[1])
+        if self.prior is None or self.config.tie_style:
+            return z
+        offset = self.config.prior_spread * (z - self.prior.centre(seen))
+        return torch.where((symbols == seen)[:, :, None], z, self.prior.centre(symbols) + offset)
 
     def generate(self, labels: Tensor) -> Tensor:
         return self.imagine(self.rules, self.evidence(labels), len(labels))[0]
