@@ -215,6 +215,7 @@ def test_a_format_1_run_folder_still_opens():
     expected = json.loads((FIXTURE.parent / "run-format-1-expected.json").read_text())
     image = torch.linspace(0, 1, 28 * 56).view(1, 28, 56)
     assert run.predict(image).probability == pytest.approx(expected["probability"], rel=1e-4)
-    assert run.edit(image, "sum(3)").mean().item() == pytest.approx(expected["mean"], rel=1e-4)
+    redrawn = run.model.reconstruct(torch.stack(image.chunk(2, dim=2))[None])
+    assert redrawn.mean().item() == pytest.approx(expected["mean"], rel=1e-4)
     assert (run.metrics["m_class"], list(run.history["step"])) == (expected["m_class"], [3, 6])
     assert run.generate(evidence="sum(1)", n=2).shape == (2, 1, 28, 56)
