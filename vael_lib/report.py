@@ -199,7 +199,8 @@ def published(results: pd.DataFrame) -> dict[str, str]:
 
 
 def _listed(table: pd.DataFrame) -> pd.DataFrame:
-    return table.map(lambda value: "" if pd.isna(value) else f"{round(value, 3):g}").reset_index()
+    text = table.map(lambda value: "" if pd.isna(value) else f"{round(value, 3):g}")
+    return text.rename_axis("experiment").reset_index()
 
 
 def markdown(table: pd.DataFrame) -> str:

@@ -42,5 +42,5 @@ def stamp(results: pd.DataFrame) -> str:
     which = f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
     if counts.min() < len(seeds):
         which += f" ({counts.min()} to {counts.max()} a setting)"
-    profiles, sources = (" and ".join(results[key].unique()) for key in ("profile", "data"))
+    profiles, sources = (" and ".join(sorted(results[key].unique())) for key in ("profile", "data"))
     return f"{profiles} profile · {sources} · {which}"
