@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from vael_lib import devices, plots
 from vael_lib.evaluation import generate
@@ -23,9 +24,9 @@ ROOT = Path(__file__).resolve().parent.parent
 CPU = torch.device("cpu")
 GOAL = 0.95
 STEPS = {
-    "vael-plus": [40, 80, 120, 180, 270, 400, 800],
-    "vael": [250, 1000, 1500, 2200, 3000],
-    "ccvae": [250, 1000, 3000],
+    "vael-plus": [100, 200, 300, 400, 800],
+    "vael": [500, 1500, 3000, 4000],
+    "ccvae": [500, 1500, 4000],
 }
 
 
@@ -52,7 +53,9 @@ def plot(table: pd.DataFrame) -> Figure:
         axes.plot(own["seconds"], own["m_gen"], "o-", ms=4, **style)
     axes.axhline(GOAL, color="0.5", ls=":", label=f"m_gen {GOAL}")
     axes.set(xscale="log", xlabel="training time (CPU seconds)", ylabel="m_gen", ylim=(0, 1.03))
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
     axes.grid(alpha=0.3)
     axes.legend(fontsize=8)
     return figure

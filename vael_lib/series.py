@@ -48,7 +48,7 @@ def execute(paths: list[Path], out: Path, parameters: dict[str, Any]) -> None:
                     kernel_name="python3",
                     progress_bar=False,
                     stderr_file=sys.stderr,
-                    extra_arguments=["--log-level=ERROR"],
+                    extra_arguments=["--log-level=CRITICAL"],
                 )
             except papermill.PapermillExecutionError as error:
                 cause = (
