@@ -62,7 +62,8 @@ def test_nbval_fails_on_a_changed_result(tmp_path):
     cell.source = cell.source.replace("0.5, 0.1, 0.4", "0.4, 0.1, 0.5")
     nbformat.write(notebook, tmp_path / "changed.ipynb")
     status, output = nbval("changed.ipynb", cwd=tmp_path)
-    assert status == 1 and "Cell outputs differ" in output and "1 failed" in output
+    assert status == 1 and "Cell outputs differ" in output
+    assert "2 failed" in output  # the probabilities, and the gradients in the next cell
     assert cell.source.splitlines()[0] in output
 
 
