@@ -53,6 +53,12 @@ def answers(circuit):
             {"n(0)": 0.4, "n(1)": 0.3, "n(2)": 0.3, "n(3)": 0},
         ),
         (
+            "0.5::f(1). 0.2::f(2). n(N) :- findall(_, f(_), L), length(L, N). query(n(_)).",
+            {"n(0)": 0.4, "n(1)": 0.5, "n(2)": 0.1},
+        ),
+        ("0.5::f(1). a :- findall(X, f(X), _). query(a).", {"a": 1}),
+        ("0.5::f(1). 0.2::f(2). a :- all(_, f(_), _). query(a).", {"a": 0.6}),
+        (
             ":- use_module(library(apply)). 0.5::a(_). b :- maplist(a, [1,2]). query(b).",
             {"b": 0.25},
         ),

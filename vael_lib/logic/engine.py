@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from problog.clausedb import ClauseDB
 from problog.engine import DefaultEngine
 from problog.eval_nodes import EvalNot, NegativeCycle
-from problog.logic import Term
+from problog.logic import Term, Var
 
 from vael_lib.errors import VaelError
 
@@ -82,6 +82,16 @@ class Database(ClauseDB):
     def extend(self) -> "Database":
         """The scratch copy that findall/3 works in keeps the guard."""
         return Database(parent=self, builtins=self._ClauseDB__builtins)
+
+    def _compile(self, struct: Any, variables: Any = None, scope: Any = None) -> int:
+        """Name each bare `_` in findall/3 and its kin, which ProbLog takes for a wrapper."""
+        if type(struct) is Term and self.get_local_scope(struct.signature):
+            args = [
+                Var(f"_ {len(variables)} {n}") if isinstance(arg, Var) and arg.name == "_" else arg
+                for n, arg in enumerate(struct.args)
+            ]
+            struct = struct.with_args(*args)
+        return super()._compile(struct, variables, scope)
 
 
 def _refuse(name: str, *args: Any, **kwargs: Any) -> NoReturn:
