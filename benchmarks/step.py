@@ -23,10 +23,10 @@ from vael_lib.files import write_json
 from vael_lib.models import networks
 from vael_lib.models.base import Batch
 from vael_lib.models.build import build_model
-from vael_lib.profile import Profile
+from vael_lib.training.profile import Profile
 from vael_lib.tasks.catalog import load_task
 from vael_lib.tasks.task import Split
-from vael_lib.training import Trainer, spec_of
+from vael_lib.training.loop import Trainer, spec_of
 
 CPU = torch.device("cpu")
 STEPS = {"mnist": 15, "mario": 2}

@@ -11,14 +11,15 @@ import torch
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from vael_lib import devices, plots
-from vael_lib.evaluation import generate
+from vael_lib import devices
+from vael_lib.study import plots
+from vael_lib.evaluation.metrics import generate
 from vael_lib.files import write_atomically, write_json
-from vael_lib.profile import Profile
+from vael_lib.training.profile import Profile
 from vael_lib.randomness import seeded
 from vael_lib.tasks.catalog import load_task
 from vael_lib.tasks.judges import Judge
-from vael_lib.training import Trainer
+from vael_lib.training.loop import Trainer
 
 ROOT = Path(__file__).resolve().parent.parent
 CPU = torch.device("cpu")

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import nbformat
 
-from vael_lib import report, run_folder, series
+from vael_lib.study import report, series
+from vael_lib.runs import run_folder
 from vael_lib.errors import VaelError
-from vael_lib.results import read_results, result_files
-from vael_lib.runs import PRETRAINED
-from vael_lib.study import Study
+from vael_lib.study.results import read_results, result_files
+from vael_lib.runs.run import PRETRAINED
+from vael_lib.study.study import Study
 from vael_lib.tasks.mnist_source import FULL
 
 ROOT = Path(__file__).resolve().parent.parent

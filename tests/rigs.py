@@ -11,9 +11,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from vael_lib import cli, pool, training
+from vael_lib import cli
+from vael_lib.runs import pool
+from vael_lib.training import loop as training
 from vael_lib.files import read_tensors
-from vael_lib.profile import Profile, with_settings
+from vael_lib.training.profile import Profile, with_settings
 
 CPU = torch.device("cpu")
 PATIENCE = 300  # seconds before a test that hangs gives up

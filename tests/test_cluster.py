@@ -12,9 +12,9 @@ import pytest
 import rigs
 from rigs import CPU, tiny
 
-from vael_lib import cluster, jobs, pool
+from vael_lib.runs import cluster, jobs, pool
 from vael_lib.errors import VaelError
-from vael_lib.run_folder import STATE, folder_of, read_metrics
+from vael_lib.runs.run_folder import STATE, folder_of, read_metrics
 from vael_lib.tasks.catalog import load_task
 
 distributed = pytest.importorskip("distributed")

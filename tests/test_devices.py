@@ -10,14 +10,14 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from vael_lib import jobs
+from vael_lib.runs import jobs
 from vael_lib.config import MODELS
 from vael_lib.devices import pick_device
 from vael_lib.errors import VaelError
-from vael_lib.profile import Profile
-from vael_lib.runs import Run
+from vael_lib.training.profile import Profile
+from vael_lib.runs.run import Run
 from vael_lib.tasks.catalog import load_task
-from vael_lib.training import Trainer
+from vael_lib.training.loop import Trainer
 
 META, CUDA = torch.device("meta"), torch.device("cuda")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -5,13 +5,13 @@ import math
 import pytest
 import torch
 
-from vael_lib import diagnosis, evaluation, sample_quality
+from vael_lib.evaluation import diagnosis, metrics as evaluation, sample_quality
 from vael_lib.models.build import build_model
-from vael_lib.profile import Profile
-from vael_lib.report import swapped
-from vael_lib.runs import load
+from vael_lib.training.profile import Profile
+from vael_lib.study.report import swapped
+from vael_lib.runs.run import load
 from vael_lib.tasks.catalog import load_task
-from vael_lib.training import Trainer, spec_of
+from vael_lib.training.loop import Trainer, spec_of
 
 CPU = torch.device("cpu")
 

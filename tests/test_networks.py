@@ -9,10 +9,10 @@ from vael_lib.models.augment import warp
 from vael_lib.models.build import build_model
 from vael_lib.models.networks import Dropout, PixelLayer
 from vael_lib.models.prior import StylePrior
-from vael_lib.profile import Profile
+from vael_lib.training.profile import Profile
 from vael_lib.tasks import judges
 from vael_lib.tasks.catalog import load_task
-from vael_lib.training import Trainer, spec_of
+from vael_lib.training.loop import Trainer, spec_of
 
 MNIST_DOWN = [(64, 1, 4, 4), (128, 64, 4, 4), (256, 128, 4, 4)]
 MNIST_UP = [(256, 128, 5, 4), (128, 64, 4, 4), (64, 1, 4, 4)]

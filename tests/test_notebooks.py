@@ -10,12 +10,12 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from vael_lib import report, series
+from vael_lib.study import report, series
 from vael_lib.errors import VaelError
-from vael_lib.profile import Profile
-from vael_lib.results import read_results, result_files
-from vael_lib.runs import PRETRAINED
-from vael_lib.study import PARAMETERS, Study
+from vael_lib.training.profile import Profile
+from vael_lib.study.results import read_results, result_files
+from vael_lib.runs.run import PRETRAINED
+from vael_lib.study.study import PARAMETERS, Study
 from vael_lib.tasks.mnist_source import FULL
 
 ROOT = Path(__file__).parent.parent

@@ -12,9 +12,10 @@ import rigs
 import torch
 from rigs import CPU, OPTIONS, tiny
 
-from vael_lib import files, jobs, pool
+from vael_lib import files
+from vael_lib.runs import jobs, pool
 from vael_lib.errors import VaelError
-from vael_lib.run_folder import CONFIG, HISTORY, METRICS, STATE, WEIGHTS, folder_of
+from vael_lib.runs.run_folder import CONFIG, HISTORY, METRICS, STATE, WEIGHTS, folder_of
 from vael_lib.tasks.catalog import load_task
 
 resource = pytest.importorskip("resource", reason="needs POSIX signals and limits")

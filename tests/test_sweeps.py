@@ -8,11 +8,11 @@ import pytest
 import rigs
 from rigs import OPTIONS
 
-from vael_lib import pool, sweeps
+from vael_lib.runs import pool, sweeps
 from vael_lib.errors import VaelError
-from vael_lib.grid import read_grid
-from vael_lib.profile import Profile
-from vael_lib.run_folder import read_metrics
+from vael_lib.runs.grid import read_grid
+from vael_lib.training.profile import Profile
+from vael_lib.runs.run_folder import read_metrics
 
 GRID = {"z": [2, 4, 8], "lr": [0.001, 0.01], "w_kl_z": [None, 0.5]}
 

@@ -11,10 +11,11 @@ import torch
 from PIL import Image
 
 import vael_lib
-from vael_lib import cli, plots
-from vael_lib.explorer import Editor
+from vael_lib import cli
+from vael_lib.study import plots
+from vael_lib.study.explorer import Editor
 from vael_lib.models.base import join
-from vael_lib.sheets import save_images, wrap
+from vael_lib.runs.sheets import save_images, wrap
 from vael_lib.tasks import mnist
 
 DIGITS = "nn(net, [S], D, [0,1,2,3,4,5,6,7,8,9]) :: digit(S, D).\n"

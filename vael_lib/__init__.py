@@ -4,26 +4,31 @@ The names in `__all__` are the stable interface. They load on first use, so that
 and the process that compiles programs need not import torch.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from vael_lib.moved import MovedModules
 
 if TYPE_CHECKING:
     from vael_lib.errors import VaelError
     from vael_lib.logic.circuit import Circuit
     from vael_lib.logic.limits import Limits
-    from vael_lib.runs import Run, load
-    from vael_lib.single import train
+    from vael_lib.runs.run import Run, load
+    from vael_lib.study.single import train
 
 __all__ = ["Circuit", "Limits", "Run", "VaelError", "load", "train"]
 
 _HOMES = {
     "Circuit": "logic.circuit",
     "Limits": "logic.limits",
-    "Run": "runs",
+    "Run": "runs.run",
     "VaelError": "errors",
-    "load": "runs",
-    "train": "single",
+    "load": "runs.run",
+    "train": "study.single",
 }
+
+sys.meta_path.append(MovedModules())
 
 
 def __getattr__(name: str) -> Any:

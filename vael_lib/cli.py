@@ -46,8 +46,8 @@ def reproduce(
     scheduler: Scheduler = None,
 ) -> None:
     """Run the notebooks in order, leaving notebooks/, figures/, results/ and runs/."""
-    from vael_lib import series
-    from vael_lib.study import Study
+    from vael_lib.study import series
+    from vael_lib.study.study import Study
 
     paths = series.notebooks(only)
     study = Study(profile, seeds, out, pretrained, device, scheduler)
@@ -95,7 +95,7 @@ def generate(
     device: Device = "auto",
 ) -> None:
     """Draw images in which the evidence holds."""
-    from vael_lib.sheets import save_images, wrap
+    from vael_lib.runs.sheets import save_images, wrap
 
     if out.suffix.lower() not in (".png", ".npy"):
         raise VaelError(f"--out must end in .png or .npy, and {out} does not.")
@@ -166,11 +166,11 @@ def sweep(
     scheduler: Scheduler = None,
 ) -> None:
     """Train a grid of configurations, choose one on validation data, and print the table's path."""
-    from vael_lib import grid as grids
-    from vael_lib import sweeps
+    from vael_lib.runs import grid as grids
+    from vael_lib.runs import sweeps
     from vael_lib.files import out_dir
-    from vael_lib.profile import Profile
-    from vael_lib.study import parse_seeds
+    from vael_lib.training.profile import Profile
+    from vael_lib.study.study import parse_seeds
 
     budget, fixed = Profile(profile), _parse_settings(settings)
     base = sweeps.base_config(budget, task, model, fixed)

@@ -19,14 +19,14 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from vael_lib import jobs
+from vael_lib.runs import jobs
 from vael_lib.config import Config
 from vael_lib.devices import pick_device
 from vael_lib.errors import VaelError
 from vael_lib.files import read_tensors
-from vael_lib.pool import Outcome, as_outcome, task_loader
-from vael_lib.run_folder import STATE, folder_of
-from vael_lib.training import Trainer, total_steps
+from vael_lib.runs.pool import Outcome, as_outcome, task_loader
+from vael_lib.runs.run_folder import STATE, folder_of
+from vael_lib.training.loop import Trainer, total_steps
 
 if TYPE_CHECKING:
     from distributed import Client, Future

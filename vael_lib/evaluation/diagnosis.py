@@ -2,12 +2,12 @@
 
 import torch
 
-from vael_lib.evaluation import generate, reading
+from vael_lib.evaluation.metrics import generate, reading
 from vael_lib.models.base import Autoencoder
 from vael_lib.models.vael import VAEL
 from vael_lib.randomness import seeded
 from vael_lib.tasks.task import Split
-from vael_lib.training import batches
+from vael_lib.training.loop import batches
 
 
 @torch.no_grad()

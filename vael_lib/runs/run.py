@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from vael_lib import run_folder
+from vael_lib.runs import run_folder
 from vael_lib.devices import pick_device
 from vael_lib.errors import VaelError, did_you_mean
 from vael_lib.files import PACKAGE, damaged, read_tensors
@@ -20,7 +20,7 @@ from vael_lib.models.rules import Rules
 from vael_lib.models.vael import VAEL
 from vael_lib.randomness import seeded
 from vael_lib.tasks.images import cut_tiles, read_image
-from vael_lib.training import PIXELS_AT_ONCE
+from vael_lib.training.loop import PIXELS_AT_ONCE
 
 PRETRAINED = PACKAGE / "pretrained"
 MAX_PIXELS = 500_000_000  # in the result of one call: 2 GB of float32

@@ -15,14 +15,14 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from vael_lib import jobs
+from vael_lib.runs import jobs
 from vael_lib.config import Config
 from vael_lib.devices import cores, pick_device
 from vael_lib.errors import VaelError
-from vael_lib.run_folder import folder_of
+from vael_lib.runs.run_folder import folder_of
 from vael_lib.tasks.catalog import load_task
 from vael_lib.tasks.task import Task
-from vael_lib.training import estimate_seconds, total_steps
+from vael_lib.training.loop import estimate_seconds, total_steps
 
 Outcome = Path | VaelError
 WORTH_AN_ESTIMATE = 200  # steps
@@ -36,7 +36,7 @@ def run_all(
     done, pending = survey(configs, out)
     if pending:
         if scheduler:
-            from vael_lib.cluster import run_on_cluster
+            from vael_lib.runs.cluster import run_on_cluster
 
             outcomes = run_on_cluster(list(pending), out, device, scheduler)
         else:

@@ -13,7 +13,7 @@ from vael_lib.errors import VaelError
 from vael_lib.files import checksum, damaged, read_json, write_json
 from vael_lib.models.base import Spec
 from vael_lib.tasks.task import Task
-from vael_lib.training import spec_of
+from vael_lib.training.loop import spec_of
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, HISTORY = "config.json", "weights.safetensors", "history.csv"

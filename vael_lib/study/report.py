@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from vael_lib.plots import NAMES
-from vael_lib.results import stamp
+from vael_lib.study.plots import NAMES
+from vael_lib.study.results import stamp
 
 MODELS = ("ccvae", "vael", "vael-plus")
 HEADLINE = [f"{task}-{model}" for task in ("mnist", "mario") for model in MODELS]

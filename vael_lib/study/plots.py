@@ -9,10 +9,10 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from vael_lib.evaluation import generate
+from vael_lib.evaluation.metrics import generate
 from vael_lib.models.base import join
 from vael_lib.randomness import seeded
-from vael_lib.runs import Run
+from vael_lib.runs.run import Run
 
 NAMES = {"ccvae": "CCVAE", "vael": "VAEL", "vael-plus": "vael-plus (ours)"}
 COLOURS = {"ccvae": "tab:red", "vael": "tab:blue", "vael-plus": "tab:green"}

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vael_lib import sample_quality
+from vael_lib.evaluation import sample_quality
 from vael_lib.logic.circuit import Circuit
 from vael_lib.models.base import Autoencoder
 from vael_lib.models.rules import Rules
@@ -14,7 +14,7 @@ from vael_lib.models.vael import VAEL
 from vael_lib.randomness import seeded
 from vael_lib.tasks.judges import Judge
 from vael_lib.tasks.task import UNKNOWN, Split, Task
-from vael_lib.training import batches, rows_at_once
+from vael_lib.training.loop import batches, rows_at_once
 
 PATHS_PER_CELL = 10
 CONFUSION_SIZE = 32  # slots x classes, at most

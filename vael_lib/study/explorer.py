@@ -9,8 +9,8 @@ import torch
 from vael_lib.errors import VaelError
 from vael_lib.logic.circuit import Circuit
 from vael_lib.logic.limits import Limits
-from vael_lib.runs import Run
-from vael_lib.sheets import png
+from vael_lib.runs.run import Run
+from vael_lib.runs.sheets import png
 from vael_lib.tasks.task import program
 
 PATIENCE = Limits(seconds=10)  # an endless program should not freeze the page for long

@@ -1,0 +1,1 @@
+"""What a trained model is worth: metrics, warnings and shortcuts."""

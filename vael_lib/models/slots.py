@@ -1,0 +1,132 @@
+"""The one map between a program's groups, their attributes, a picture's slots and its pixels."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import chain
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from vael_lib.errors import VaelError
+
+SHOWN = 12  # slots that a description lists
+
+
+class Groups(Protocol):
+    """What a `Circuit` says about its groups."""
+
+    groups: tuple[tuple[str, ...], ...]
+    values: tuple[tuple[str, ...], ...]
+    networks: tuple[str | None, ...]
+    inputs: tuple[str, ...]
+    layout: tuple[tuple[str, ...], ...] | None
+
+
+@dataclass(frozen=True)
+class Slots:
+    """Where a program's groups lie on a picture. Slots count in reading order, from 0."""
+
+    of_group: tuple[int, ...]
+    rows: int
+    columns: int
+
+    @classmethod
+    def of(cls, program: Groups) -> "Slots":
+        """By the program's `layout`. Without one, each group has a slot in a single row."""
+        if program.layout is None:
+            numbers = [int(s) for s in program.inputs if re.fullmatch(r"-?\d+", s)]
+            if len(set(numbers)) < len(program.groups):
+                return cls.in_a_row(len(program.groups))
+            return cls(tuple(map(sorted(numbers).index, numbers)), 1, len(numbers))
+        names = list(chain(*program.layout))
+        for heads, name in zip(program.groups, program.inputs, strict=True):
+            if name not in names:
+                raise VaelError(
+                    f"{heads[0]} reads the slot {name or 'with no name'}, which the layout lacks. "
+                    "Add it to layout(...), or mend the rule that uses it."
+                )
+        rows, columns = len(program.layout), len(program.layout[0])
+        return cls(tuple(map(names.index, program.inputs)), rows, columns)
+
+    @classmethod
+    def in_a_row(cls, count: int) -> "Slots":
+        return cls(tuple(range(count)), 1, count)
+
+    def __len__(self) -> int:
+        return self.rows * self.columns
+
+    @property
+    def has_attributes(self) -> bool:
+        """Whether several groups describe one slot."""
+        return len(set(self.of_group)) < len(self.of_group)
+
+    def picture_order(self) -> list[int]:
+        """The groups, slot by slot. The columns of true symbols follow this order."""
+        return sorted(range(len(self.of_group)), key=self.of_group.__getitem__)
+
+    def describe(self, program: Groups) -> str:
+        """The map in words, with a line for each thing about it that looks unintended."""
+        cells: list[list[str]] = [[] for _ in range(len(self))]
+        for slot, heads, values in zip(self.of_group, program.groups, program.values, strict=True):
+            cells[slot].append(re.sub(rf"{re.escape(values[0])}\)$", "_)", heads[0]))
+        listed = " | ".join(" & ".join(cell) or "anything" for cell in cells[:SHOWN])
+        text = f"Slots ({self.rows}x{self.columns}, in reading order): {listed}"
+        doubts = [f"Warning: {doubt}" for doubt in _doubts(program)]
+        return "\n".join([text + " | ..." * (len(self) > SHOWN), *doubts])
+
+
+def _doubts(program: Groups) -> list[str]:
+    doubts = []
+    if lone := [heads[0] for heads in program.groups if len(heads) == 1]:
+        doubts.append(
+            f"{lone[0]} stands alone, so it takes a slot of its own, and may be false there. "
+            'If its neighbours are its alternatives, "." may be meant as ";".'
+        )
+    if program.layout is not None or lone:
+        return doubts
+    inputs = [name for name in program.inputs if name]
+    if shared := [name for name, count in Counter(inputs).items() if count > 1]:
+        doubts.append(
+            f"Several groups read the same input, {shared[0]}, yet each gets a slot of its own. "
+            f"If they are attributes of one object, say so with a layout: layout([[{shared[0]}]])."
+        )
+    elif not all(re.fullmatch(r"-?\d+", name) for name in inputs):
+        if len(inputs) > 1:
+            doubts.append(
+                "The slots are not numbered, so they stand in the order above. To choose "
+                f"another, list them in a layout: layout([[{', '.join(inputs[:SHOWN])}]])."
+            )
+    elif inputs and max(map(int, inputs)) - min(map(int, inputs)) >= len(inputs):
+        doubts.append(
+            "The slots' numbers skip some that no rule reaches, and those get no room. "
+            f"To keep them, add layout(1, {max(map(int, inputs)) + 1})."
+        )
+    return doubts
+
+
+def classes_of(program: Groups, slots: Slots) -> list[list[str]]:
+    """The class that each head of each group names.
+
+    That is its last argument, or `network=argument` where slots have several attributes.
+    """
+    if not slots.has_attributes:
+        return [list(values) for values in program.values]
+    attributes = [
+        network or heads[0].partition("(")[0]
+        for network, heads in zip(program.networks, program.groups, strict=True)
+    ]
+    if len(set(zip(slots.of_group, attributes, strict=True))) < len(attributes):
+        raise VaelError("Two groups of one slot have the same network. Give each a name of its own.")
+    return [[f"{a}={v}" for v in own] for a, own in zip(attributes, program.values, strict=True)]
+
+
+def join(images: Tensor, rows: int = 1) -> Tensor:
+    """Tiles [B, slots, C, H, W] -> pictures [B, C, H x rows, W x columns]."""
+    return torch.cat([torch.cat(row.unbind(1), -1) for row in images.chunk(rows, 1)], -2)
+
+
+def cut(images: Tensor, slots: int, rows: int = 1) -> Tensor:
+    """The inverse of `join`."""
+    return torch.stack([t for row in images.chunk(rows, -2) for t in row.chunk(slots // rows, -1)], 1)

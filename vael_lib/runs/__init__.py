@@ -1,0 +1,1 @@
+"""Starting, storing and opening runs."""
