@@ -85,7 +85,7 @@ def _train(config: Config, task: Task, folder: Path, device: torch.device, progr
         leftover.unlink()
     if not (folder / CONFIG).exists():
         run_folder.write_config(folder, config, task)
-    model = trainer.fit(folder / STATE, f"{task.name} {config.model}" if progress else None)
+    model = trainer.fit(folder / STATE)
     write_tensors(folder / WEIGHTS, model.state_dict())
     write_atomically(folder / HISTORY, pd.DataFrame(trainer.history).to_csv(index=False))
 

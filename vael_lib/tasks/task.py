@@ -8,6 +8,9 @@ import torch
 from torch import Tensor
 
 from vael_lib.files import PACKAGE, checksum
+from vael_lib.logic.limits import Limits
+from vael_lib.models.slots import Slots
+from vael_lib.models.spec import Spec, looks
 
 UNKNOWN = -1  # in `Split.symbols`
 
@@ -19,12 +22,12 @@ def program(name: str) -> str:
 
 @dataclass(frozen=True)
 class Split:
-    """Labelled images. An image is a row of tiles, and images may share tiles."""
+    """Labelled images. An image has a tile for each slot, and images may share tiles."""
 
     tiles: Tensor  # [tiles, C, H, W] uint8
     index: Tensor  # [N, slots] into tiles
     labels: Tensor  # [N] into Task.labels
-    symbols: Tensor  # [N, slots] into Task.classes, or UNKNOWN
+    symbols: Tensor  # [N, groups] in picture order, into Task.classes, or UNKNOWN
 
     def __len__(self) -> int:
         return len(self.index)
@@ -49,7 +52,7 @@ class Task:
     name: str
     source: str  # where the images come from, printed on every figure and result
     program: str  # ProbLog text, with a group for each slot
-    classes: tuple[str, ...]  # what a slot can show: the heads' last arguments
+    classes: tuple[str, ...]  # what a slot can show: see `slots.classes_of`
     labels: tuple[str, ...]  # evidence terms, such as "sum(7)"
     train: Split
     val: Split
@@ -61,6 +64,18 @@ class Task:
     strong_judge: str | None = None
     rules: Mapping[str, str] = field(default_factory=dict)  # unseen programs to generate for
     policy: str | None = None  # for frames in time: a program whose queries are whole paths
+    layout: Slots | None = None  # None: a slot for each group, in one row
+    limits: Limits = field(default_factory=Limits)  # under which the program compiles
+
+    @cached_property
+    def spec(self) -> Spec:
+        """What a model needs to know of this task."""
+        images = self.train[:: 1 + self.train.index.numel() // 2000].images()
+        _, slots, channels, height, width = images.shape
+        least, most = looks(images).flatten(0, 1).aminmax(dim=0)
+        logic = self.classes, self.labels, self.program, self.constraint, self.open_labels
+        usual = least.tolist(), most.tolist()
+        return Spec((channels, height, width), slots, *logic, self.layout, self.limits, usual)
 
     @cached_property
     def checksum(self) -> str:

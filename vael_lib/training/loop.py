@@ -3,14 +3,13 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from vael_lib.config import Config
 from vael_lib.devices import keep_freed_memory, provenance
@@ -25,6 +24,8 @@ SAVE_SECONDS = 8.0  # between saves, unless a save costs more than a sixtieth of
 NOTES = ("step", "seconds", "cpu_seconds", "history")  # the state that is not tensors
 PRIOR_TILES = 20_000  # at most, to fit a prior on
 PIXELS_AT_ONCE = 1_000_000  # outside training, to bound memory
+
+Watch = Callable[["Trainer"], None]
 
 
 def spec_of(task: Task) -> Spec:
@@ -78,14 +79,17 @@ class Trainer:
         self.broken = torch.zeros_like(self.sums, dtype=torch.bool)  # the first non-finite terms
         self._order: tuple[int, Tensor] | None = None
 
-    def fit(self, state_file: Path | None = None, progress: str | None = None) -> Autoencoder:
-        """Train to the end, going on from `state_file` if it exists, and return the best model."""
+    def fit(self, state_file: Path | None = None, watch: Watch | None = None) -> Autoencoder:
+        """Train to the end, going on from `state_file` if it exists, and return the best model.
+
+        `watch` is called with the trainer after each step.
+        """
         threads = torch.get_num_threads()
         try:
             with seeded(self.config.seed):
                 if state_file and state_file.exists():
                     self._restore(state_file)
-                self._loop(state_file, progress)
+                self._loop(state_file, watch)
                 self.model.load_state_dict(self.best)
                 self.model.eval()
                 with torch.no_grad(), self._timed():
@@ -96,21 +100,18 @@ class Trainer:
             torch.set_num_threads(threads)
         return self.model
 
-    def _loop(self, state_file: Path | None, progress: str | None) -> None:
+    def _loop(self, state_file: Path | None, watch: Watch | None) -> None:
         every = math.ceil(self.total / (self.config.validations or self.config.epochs))
         save_at = time.perf_counter() + SAVE_SECONDS
-        steps = range(self.step, self.total)
-        bar = tqdm(
-            steps, progress, self.total, initial=self.step, mininterval=1, disable=not progress
-        )
-        for _ in bar:
+        while self.step < self.total:
             with self._timed():
                 self.advance()
             last = self.step == self.total
             if last or self.step % every == 0:
                 with self._timed():
                     self._validate()
-                bar.set_postfix(val_m_class=f"{self.history[-1]['val_m_class']:.3f}", refresh=False)
+            if watch:
+                watch(self)
             now = time.perf_counter()
             if state_file and (last or now >= save_at):
                 self._save(state_file)
