@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from vael_lib.logic import compiler, worker
+from vael_lib.logic import compiler
+from vael_lib.logic.child import worker
 
 
 @pytest.fixture
@@ -12,6 +13,6 @@ def in_process(monkeypatch):
     def run(request, limits):
         fields = json.loads(request)
         del fields["limits"], fields["parent"]
-        return worker.answer(limits=limits, **fields)
+        return worker.answer(limits=limits, **fields).encode()
 
     monkeypatch.setattr(compiler, "_run", run)

@@ -23,7 +23,7 @@ def workers(process):
     found = []
     for child in process.children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            found += [child] * ("vael_lib.logic.worker" in child.cmdline())
+            found += [child] * ("vael_lib.logic.child.worker" in child.cmdline())
     return found
 
 
@@ -116,5 +116,5 @@ def test_threads_and_daemon_processes_can_compile():
 
 
 def test_the_compiler_does_not_import_torch():
-    code = "import sys, vael_lib.logic.worker; print('torch' in sys.modules)"
+    code = "import sys, vael_lib.logic.child.worker; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

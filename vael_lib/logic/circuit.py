@@ -19,7 +19,8 @@ from vael_lib.logic.diagram import Diagram, log_likelihood, possible_worlds, sep
 from vael_lib.logic.evaluate import FLOOR, LOG_ZERO, settle
 from vael_lib.logic.evidence import Evidence, join, log_constants, split
 from vael_lib.logic.knowledge import Knowledge, has_groups_first
-from vael_lib.logic.limits import Limits
+from vael_lib.logic.limits import DEFAULT_LIMITS, Limits
+from vael_lib.logic.source import read
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,7 +30,6 @@ __all__ = ["Circuit", "Evidence"]
 EvidenceLike = Evidence | str | Sequence[str | Sequence[str] | None] | None
 
 SMALL = 1024  # up to this many worlds, a program is sampled over the worlds themselves
-DEFAULT_LIMITS = Limits()
 
 
 class Circuit(nn.Module):
@@ -56,6 +56,7 @@ class Circuit(nn.Module):
         program = self._knowledge.program
         self.source, self.limits = source, limits
         self.groups, self.values, self.queries = program.groups, program.values, program.queries
+        self.networks, self.inputs, self.layout = program.networks, program.inputs, program.layout
 
         arity = {layer.group: len(layer.outcomes) for layer in program.layers}
         arities = [arity[group] for group in range(len(self.groups))]
@@ -91,8 +92,10 @@ class Circuit(nn.Module):
 
     @classmethod
     def from_file(cls, path: str | Path, limits: Limits = DEFAULT_LIMITS) -> "Circuit":
+        """Compile a file, or a shipped program such as "sudoku"."""
+        source = read(path, limits)
         try:
-            return cls(text.read(path, limits), limits)
+            return cls(source, limits)
         except VaelError as error:
             raise VaelError(f"{path}: {error}") from None
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from vael_lib.errors import VaelError
+from vael_lib.logic import cache
 from vael_lib.logic.limits import Limits
 from vael_lib.logic.text import Conjunction
 
@@ -31,6 +32,9 @@ class Compiled:
 
     groups: tuple[tuple[str, ...], ...]
     values: tuple[tuple[str, ...], ...]
+    networks: tuple[str | None, ...]
+    inputs: tuple[str, ...]
+    layout: tuple[tuple[str, ...], ...] | None
     queries: tuple[str, ...]
     given: Conjunction  # the program's own evidence
     roots: dict[str, int]  # by `text.spelling`; node 0 is false and node 1 is true
@@ -59,14 +63,22 @@ def compile_text(
         "goals": list(goals),
         "patterns": list(patterns),
         "groups_first": groups_first,
-        "parent": os.getpid(),
     }
-    reply = json.loads(_run(json.dumps(request), limits))
+    key = json.dumps(request)  # with the limits, so that a reply never passes them
+    cached = cache.load(key)
+    reply = json.loads(
+        data := cached or _run(json.dumps(request | {"parent": os.getpid()}), limits)
+    )
     if "error" in reply:
         raise VaelError(reply["error"])
+    if not cached:
+        cache.store(key, data)
     return Compiled(
         groups=tuple(map(tuple, reply["groups"])),
         values=tuple(map(tuple, reply["values"])),
+        networks=tuple(reply["networks"]),
+        inputs=tuple(reply["inputs"]),
+        layout=reply["layout"] and tuple(map(tuple, reply["layout"])),
         queries=tuple(reply["queries"]),
         given=tuple(map(tuple, reply["given"])),
         roots=reply["roots"],
@@ -87,7 +99,7 @@ def _run(request: str, limits: Limits) -> bytes:
     }
     try:
         child = subprocess.run(
-            [sys.executable, "-P", "-m", "vael_lib.logic.worker"],
+            [sys.executable, "-P", "-m", "vael_lib.logic.child.worker"],
             input=request.encode(),
             capture_output=True,
             env=environment,

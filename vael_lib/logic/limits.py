@@ -1,9 +1,11 @@
 """How much work a program may ask for."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from typing import Any
 
-from vael_lib.errors import VaelError
+from vael_lib.errors import VaelError, did_you_mean
 
 
 @dataclass(frozen=True)
@@ -22,9 +24,30 @@ class Limits:
             if not isinstance(value, int | float) or not 0 < value < math.inf:
                 raise VaelError(f"Limits.{field.name} must be a positive number, not {value!r}.")
 
+    @classmethod
+    def parse(cls, pairs: Iterable[str]) -> "Limits":
+        """The limits that `--limit KEY=VALUE` sets. The others keep their defaults."""
+        names = [field.name for field in fields(cls)]
+        values: dict[str, Any] = {}
+        for pair in pairs:
+            name, _, value = map(str.strip, pair.partition("="))
+            if name not in names:
+                raise VaelError(f"There is no limit {name!r}.{did_you_mean(name, names)}")
+            try:
+                number = float(value)
+            except ValueError:
+                raise VaelError(f"Write --limit {name}=NUMBER, not {pair!r}.") from None
+            values[name] = int(number) if number.is_integer() else number
+        return cls(**values)
+
     def exceeded(self, name: str, what: str) -> VaelError:
         """The error for going past the limit called `name`."""
+        value = getattr(self, name)
+        more = math.ceil(4 * value)
         return VaelError(
-            f"{what}: the limit is {name}={getattr(self, name)}. "
-            f"To raise it, pass limits=Limits({name}=...)."
+            f"{what}: the limit is {name}={value}. To raise it, give --limit {name}={more} on the "
+            f"command line, or limits=Limits({name}={more}) in Python."
         )
+
+
+DEFAULT_LIMITS = Limits()

@@ -1,12 +1,9 @@
 """Program and evidence text, as people type and save it."""
 
-import codecs
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from vael_lib.errors import VaelError
-from vael_lib.logic.limits import Limits
 
 Literal = tuple[str, bool]  # a goal, and whether it holds
 Conjunction = tuple[Literal, ...]
@@ -20,25 +17,13 @@ _LOOKALIKES = {0x2212: "-", 0xFEFF: None, 0x200B: None} | dict.fromkeys(
 )
 
 
-def read(path: str | Path, limits: Limits) -> str:
-    """The text of a program file, in UTF-8, UTF-16 or Windows-1252."""
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            data = file.read(int(limits.source_bytes) + 1)
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise VaelError(f"Cannot read the program: {reason}.") from None
-    if len(data) > limits.source_bytes:
-        raise limits.exceeded("source_bytes", "The program is too long")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ["utf-16"] if wide else ["utf-8-sig", "cp1252"]:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text
-    raise VaelError("The program is not a text file. Save it as UTF-8.")
+def decode(data: bytes) -> str:
+    """The text of a file in UTF-8, UTF-16 or Windows-1252."""
+    from bs4 import UnicodeDammit
+
+    if not data:
+        return ""
+    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def clean(text: str) -> str:

@@ -14,7 +14,7 @@ from problog.formula import LogicFormula
 from pysdd.sdd import SddManager, SddNode, Vtree
 
 from vael_lib.errors import VaelError
-from vael_lib.logic.grounding import Choice, Node
+from vael_lib.logic.child.grounding import Choice, Node
 from vael_lib.logic.limits import Limits
 
 Outcomes = dict[int, tuple[Choice, int]]

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from problog.errors import ProbLogError
@@ -10,8 +11,15 @@ from problog.logic import And, Clause, Constant, Not, Or, Term, is_ground, term2
 from problog.program import PrologString
 
 from vael_lib.errors import VaelError
-from vael_lib.logic.engine import Database, Engine
-from vael_lib.logic.program import MARK, Program, check_total, probability, statements, substitute
+from vael_lib.logic.child.engine import Database, Engine
+from vael_lib.logic.child.program import (
+    MARK,
+    Program,
+    check_total,
+    probability,
+    statements,
+    substitute,
+)
 
 Node = int | None  # in ProbLog's formula: 0 is true, None is false, and a minus sign negates
 GroupKey = tuple[int, tuple[Term, ...]]  # a declaration and its ground inputs
@@ -123,7 +131,8 @@ class Grounder:
 
     def in_order(self, keys: list[GroupKey]) -> list[GroupKey]:
         """Program order, but one network's groups in the standard order of their inputs."""
-        networks = [d.network or n for n, d in enumerate(self.program.declarations)]
+        declarations = enumerate(self.program.declarations)
+        networks = [(d.network, d.heads[0].signature) if d.network else n for n, d in declarations]
         first = {network: n for n, network in reversed(list(enumerate(networks)))}
         return sorted(
             set(keys), key=lambda k: (first[networks[k[0]]], [*map(standard_order, k[1])], k[0])
@@ -135,6 +144,13 @@ class Grounder:
         for pattern, value in zip(declaration.inputs, key[1], strict=True):
             _match(pattern, value, values)
         return [substitute(head, values) for head in declaration.heads]
+
+    def inputs(self, key: GroupKey) -> str:
+        """What a group's network reads, or the leading arguments that named heads share."""
+        if self.program.declarations[key[0]].network:
+            return ",".join(map(str, key[1]))
+        columns = zip(*(map(str, head.args) for head in self.heads(key)), strict=False)
+        return ",".join(shared[0] for shared in takewhile(lambda c: len(set(c)) == 1, columns))
 
     def choices(self, keys: list[GroupKey]) -> tuple[list[Choice], dict[int, tuple[Choice, int]]]:
         """Every choice, groups first, and the outcome that each of the formula's atoms means.

@@ -14,10 +14,11 @@ from problog.engine import UnknownClause
 from problog.errors import ParseError, ProbLogError
 
 from vael_lib.errors import VaelError
-from vael_lib.logic.grounding import Grounder
+from vael_lib.logic.child.grounding import Grounder
+from vael_lib.logic.child.layout import layout
+from vael_lib.logic.child.program import parse
+from vael_lib.logic.child.sdd import decision_diagram, layer_order
 from vael_lib.logic.limits import Limits
-from vael_lib.logic.program import parse
-from vael_lib.logic.sdd import decision_diagram, layer_order
 from vael_lib.logic.text import spelling
 
 _HINTS = {
@@ -31,7 +32,7 @@ def compile_program(
 ) -> dict[str, Any]:
     """Compile the queries, the program's evidence, the groups' heads and any further goals."""
     program = parse(text)
-    grounder = Grounder(program)
+    rows, grounder = layout(program), Grounder(program)
     queries, evidence = grounder.queries(), grounder.evidence()
     keys = grounder.in_order(grounder.groups() + ([] if queries else grounder.explore()))
     heads = [grounder.heads(key) for key in keys]
@@ -57,6 +58,9 @@ def compile_program(
     return {
         "groups": [[str(head) for head in group] for group in heads],
         "values": [[str(h.args[-1] if h.arity else h) for h in group] for group in heads],
+        "networks": [program.declarations[key[0]].network for key in keys],
+        "inputs": [grounder.inputs(key) for key in keys],
+        "layout": rows,
         "queries": list(queries),
         "given": [(atom, holds) for atom, holds, _ in evidence],
         "roots": dict(zip(map(spelling, roots), numbers, strict=True)),

@@ -24,7 +24,7 @@ class Declaration:
     heads: list[Term]
     inputs: list[Term]
     sigmoid: bool  # a lone fact, which may be false
-    network: str | None = None  # its name and the heads' predicate, for nn/2 and nn/4
+    network: str | None = None  # for nn/2 and nn/4
 
 
 @dataclass
@@ -33,6 +33,7 @@ class Program:
     statements: list[Term] = field(default_factory=list)
     declarations: list[Declaration] = field(default_factory=list)
     rules: dict[Predicate, set[Predicate]] = field(default_factory=dict)  # and what they may call
+    called: set[Predicate] = field(default_factory=set)  # by rules, queries and evidence
 
 
 def parse(text: str) -> Program:
@@ -105,6 +106,8 @@ def _checked(statement: Term, program: Program) -> Term:
     if body is not None and heads[0].functor != "_directive":
         for head in heads:
             program.rules.setdefault((head.functor, head.arity), set()).update(_mentions(body))
+    for goal in filter(None, [body, *(arg for head in heads for arg in head.args)]):
+        program.called |= _mentions(goal)
     if len(heads) == 1 and labels[0] is None:
         return statement
     if any(label is None for label in labels):
@@ -151,12 +154,10 @@ def _checked(statement: Term, program: Program) -> Term:
 def _network(head: Term) -> Declaration:
     """DeepProbLog's nn/4, a group, or its nn/2, a lone fact."""
     label, head = head.probability, head.with_probability()
-    inputs = _items(label.args[1]) if label.arity in (2, 4) else None
+    inputs = items(label.args[1]) if label.arity in (2, 4) else None
     if inputs is not None and label.arity == 2:
-        return Declaration(
-            [head], inputs, sigmoid=True, network=f"{label.args[0]} {head.signature}"
-        )
-    values = _items(label.args[3]) if label.arity == 4 else None
+        return Declaration([head], inputs, sigmoid=True, network=str(label.args[0]))
+    values = items(label.args[3]) if label.arity == 4 else None
     if inputs is None or not values or _variables(values):
         raise VaelError(f"The label {label} should read nn(Network, [Input], Output, [Values]).")
     output = label.args[2]
@@ -165,7 +166,7 @@ def _network(head: Term) -> Declaration:
     if len(set(map(str, values))) < len(values):
         raise VaelError(f"The label {label} lists a value twice.")
     heads = [substitute(head, {output.name: value}) for value in values]
-    return Declaration(heads, inputs, sigmoid=False, network=f"{label.args[0]} {head.signature}")
+    return Declaration(heads, inputs, sigmoid=False, network=str(label.args[0]))
 
 
 def substitute(term: Term, values: dict[str, Term]) -> Term:
@@ -182,13 +183,13 @@ def _is_name(label: Term) -> bool:
     return False
 
 
-def _items(term: Term) -> list[Term] | None:
+def items(term: Term) -> list[Term] | None:
     """The items of a Prolog list, or None if the term is something else."""
-    items = []
+    found = []
     while term.functor == "." and term.arity == 2:
-        items.append(term.args[0])
+        found.append(term.args[0])
         term = term.args[1]
-    return items if term.functor == "[]" else None
+    return found if term.functor == "[]" else None
 
 
 def _mentions(term: Term) -> set[Predicate]:

@@ -1,0 +1,1 @@
+"""What runs in the child process, which never imports torch: parse, ground and compile."""
