@@ -4,8 +4,9 @@ import torch
 from PIL import ExifTags, Image
 
 from vael_lib.errors import VaelError
+from vael_lib.models.slots import join
 from vael_lib.tasks import images
-from vael_lib.tasks.images import cut_tiles, read_image
+from vael_lib.tasks.images import as_pixels, cut_tiles, read_image
 
 COLOUR = np.random.RandomState(0).randint(0, 256, (8, 16, 3), dtype=np.uint8)
 GREY = COLOUR[..., 0]
@@ -107,3 +108,55 @@ def test_tiles_run_left_to_right_and_never_bleed(size):
     assert torch.equal(cut_tiles(image, 3, size), levels.T[..., None, None].expand(3, 3, *size))
     with pytest.raises(VaelError, match="30 pixels wide cannot be cut into 4"):
         cut_tiles(image, 4, size)
+
+
+def test_a_batch_of_grids_is_cut_in_reading_order():
+    tiles = torch.arange(2 * 6 * 3, dtype=torch.uint8).view(2, 6, 3, 1, 1).expand(-1, -1, -1, 8, 4)
+    pictures = join(tiles, rows=2)
+    assert torch.equal(cut_tiles(pictures, 6, (8, 4), rows=2), tiles)
+    assert torch.equal(cut_tiles(pictures[1], 6, (4, 2), rows=2), tiles[1, ..., :4, :2])
+    with pytest.raises(VaelError, match="16 pixels high cannot be cut into 3"):
+        cut_tiles(pictures, 6, (8, 4), rows=3)
+
+
+@pytest.mark.parametrize("pixels", [COLOUR, GREY[..., None]], ids=["colour", "grey"])
+def test_every_kind_of_image_gives_the_same_pixels(pixels, tmp_path):
+    first = torch.tensor(pixels).permute(2, 0, 1)
+    Image.fromarray(pixels.squeeze()).save(path := tmp_path / "a.png")
+    arrays = [pixels, pixels.squeeze(), pixels / 255, pixels.astype(int), pixels[::-1].copy()[::-1]]
+    tensors = [first, first.double() / 255, (first / 255).requires_grad_(), first.half() / 255]
+    with Image.open(path) as opened:
+        for image in [
+            path,
+            str(path),
+            opened,
+            np.asarray(opened.convert("RGBA")),
+            *arrays,
+            *tensors,
+        ]:
+            assert torch.equal(as_pixels(image), first)
+            assert torch.equal(as_pixels(image, 3), first.expand(3, -1, -1))
+            assert torch.equal(as_pixels(image, 1), read_image(path, 1))
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, int])
+def test_zeros_and_ones_are_black_and_white(dtype):
+    assert as_pixels(np.array([[0, 1]], dtype)).tolist() == [[[0, 255]]]
+
+
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [
+        (GREY.astype(float), r"has pixels outside \[0, 1\]"),
+        (torch.full((1, 8, 8), torch.nan), r"has pixels outside \[0, 1\]"),
+        (GREY.astype(int) * 2, r"outside \[0, 255\]"),
+        (torch.zeros(5, 1, 8, 8), r"shape \[5, 1, 8, 8\]"),
+        (torch.zeros(2, 8, 8), r"shape \[2, 8, 8\]"),
+        (torch.zeros(1, 0, 8), r"shape \[1, 0, 8\]"),
+        (None, "not NoneType"),
+        (Image.new("F", (8, 8)), "The image has 32-bit"),
+    ],
+)
+def test_refused_arrays(image, message):
+    with pytest.raises(VaelError, match=message):
+        as_pixels(image)

@@ -1,4 +1,4 @@
-"""Image files as people save them, read into tensors and cut into tiles."""
+"""Images as people save and hold them, read into tensors and cut into tiles."""
 
 import warnings
 from pathlib import Path
@@ -14,14 +14,41 @@ FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 MAX_PIXELS = 50_000_000
 NEARLY_WHITE = 224
 
+Picture = str | Path | Tensor | np.ndarray | Image.Image
+
+
+def as_pixels(image: Picture, channels: int | None = None) -> Tensor:
+    """One image of any kind as uint8 [C, H, W] on the CPU. It may share an array's memory.
+
+    `channels` is 1 or 3. With None an array keeps its own, and the others are as in `read_image`.
+    """
+    if isinstance(image, str | Path):
+        return read_image(image, channels)
+    if isinstance(image, Image.Image):
+        try:
+            image = _decode(image)
+        except VaelError as error:
+            raise VaelError(f"The image {error}") from None
+        return _to_tensor(image, channels)
+    if isinstance(image, Tensor):
+        image = (image.float() if image.is_floating_point() else image).numpy(force=True)
+    if not isinstance(image, np.ndarray) or image.dtype.kind not in "buif":
+        raise VaelError(
+            "An image is a path, a PIL image, or a tensor or numpy array of numbers, "
+            f"not {getattr(image, 'dtype', type(image).__name__)}."
+        )
+    pixels = _to_bytes(_channels_first(image))
+    if len(pixels) in ((1, 3) if channels is None else (channels,)):
+        return torch.from_numpy(np.require(pixels, requirements="CW"))
+    plain = pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)
+    return as_pixels(Image.fromarray(plain), channels)
+
 
 def read_image(path: str | Path, channels: int | None = None) -> Tensor:
     """The picture as a viewer shows it, as uint8 [C, H, W].
 
     `channels` is 1 or 3. None gives 1 if every pixel is grey, however the file stores it.
     """
-    if channels not in (None, 1, 3):
-        raise VaelError(f"Images have 1 or 3 channels, not {channels}.")
     path = Path(path)
     if not path.is_file():
         raise VaelError(f"{path} is not a file. Give the path of a PNG or JPEG image.")
@@ -38,28 +65,62 @@ def read_image(path: str | Path, channels: int | None = None) -> Tensor:
         raise VaelError(f"{path} is not a readable image. Save it as PNG or JPEG.") from error
     except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:  # all Pillow's
         raise VaelError(f"{path} cannot be read ({error}). Save it again.") from error
+    return _to_tensor(image, channels)
+
+
+def cut_tiles(image: Tensor, slots: int, size: tuple[int, int], rows: int = 1) -> Tensor:
+    """uint8 [..., C, H, W] -> [..., slots, C, *size], in reading order, each scaled on its own."""
+    *batch, channels, height, width = image.shape
+    columns = slots // rows
+    for length, way, parts in (width, "wide", columns), (height, "high", rows):
+        if length % parts:
+            raise VaelError(
+                f"An image {length} pixels {way} cannot be cut into {parts} equal slots. "
+                f"Crop or pad it to a multiple of {parts}, or mend the program's layout."
+            )
+    cell = height // rows, width // columns
+    grid = image.numpy().reshape(-1, channels, rows, cell[0], columns, cell[1])
+    planes = grid.transpose(0, 2, 4, 1, 3, 5).copy().reshape(-1, *cell)
+    if cell != size:
+        scaled = (Image.fromarray(p).resize(size[::-1], Image.Resampling.HAMMING) for p in planes)
+        planes = np.array([np.asarray(plane) for plane in scaled], dtype=np.uint8)
+    return torch.from_numpy(planes.reshape(*batch, slots, channels, *size))
+
+
+def _channels_first(array: np.ndarray) -> np.ndarray:
+    if array.size and array.ndim == 2:
+        return array[None]
+    if array.size and array.ndim == 3 and len(array) in (1, 3):
+        return array
+    if array.size and array.ndim == 3 and array.shape[2] in (1, 3, 4):
+        return array.transpose(2, 0, 1)
+    raise VaelError(
+        f"The image has shape {list(array.shape)}, not [C, H, W], [H, W, C] or [H, W], "
+        "with 1 or 3 channels."
+    )
+
+
+def _to_bytes(array: np.ndarray) -> np.ndarray:
+    """Whole numbers run to 255, unless they are only 0 and 1. Floats run to 1."""
+    least, most = array.min(), array.max()
+    if array.dtype.kind in "ui" and most != 1:
+        if least < 0 or most > 255:
+            raise VaelError("The image has whole numbers outside [0, 255]. Scale them to bytes.")
+        return array.astype(np.uint8, copy=False)
+    if not 0 <= least <= most <= 1 + 1e-6:  # NaN fails too
+        raise VaelError(
+            "The image has pixels outside [0, 1]. Divide bytes by 255, and do not normalise."
+        )
+    return (array * np.float32(255)).round().astype(np.uint8)
+
+
+def _to_tensor(image: Image.Image, channels: int | None) -> Tensor:
+    if channels not in (None, 1, 3):
+        raise VaelError(f"Images have 1 or 3 channels, not {channels}.")
     pixels = np.asarray(image)
     if channels == 1 or (channels is None and (pixels == pixels[..., :1]).all()):
         pixels = np.asarray(image.convert("L"))[..., None]
     return torch.from_numpy(pixels.transpose(2, 0, 1).copy())
-
-
-def cut_tiles(image: Tensor, slots: int, size: tuple[int, int]) -> Tensor:
-    """uint8 [C, H, W] -> [slots, C, *size]: equal side-by-side parts, each scaled on its own."""
-    width = image.shape[2]
-    if width % slots:
-        raise VaelError(
-            f"An image {width} pixels wide cannot be cut into {slots} equal slots. "
-            f"Crop or pad it to a multiple of {slots}."
-        )
-    tiles = image.unflatten(2, (slots, width // slots)).permute(2, 0, 1, 3).contiguous()
-    if tiles.shape[2:] == size:
-        return tiles
-    planes = [
-        np.asarray(Image.fromarray(plane).resize(size[::-1], Image.Resampling.HAMMING))
-        for plane in tiles.flatten(0, 1).numpy()
-    ]
-    return torch.from_numpy(np.stack(planes)).unflatten(0, (slots, -1))
 
 
 def _decode(file: Image.Image) -> Image.Image:
