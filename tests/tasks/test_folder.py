@@ -1,6 +1,7 @@
 import re
 import shutil
 import unicodedata
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,8 +9,9 @@ import torch
 from PIL import ExifTags, Image
 
 from vael_lib.errors import VaelError
+from vael_lib.models.slots import Slots, join
 from vael_lib.tasks.folder import load_folder
-from vael_lib.tasks.folder import tiles as tiles_module
+from vael_lib.tasks.own import tiles as tiles_module
 from vael_lib.tasks.task import UNKNOWN
 
 GROUP = "nn(net, [Slot], D, [0,1,2]) :: digit(Slot, D).\n"
@@ -230,7 +232,7 @@ def test_yes_or_no_for_a_query_without_arguments(make):
     [
         ("0.5::a. query(a).", HEADER, "has no group"),
         ("nn(net, [X]) :: lit(X). on :- lit(0). query(on).", HEADER, r"lit\(0\) is a lone fact"),
-        (SUM, "image,label,symbol_1,symbol_2", "from symbol_0 to symbol_1"),
+        (SUM, "image,label,symbol_1,symbol_2", "the columns symbol_0, symbol_1,"),
     ],
 )
 def test_programs_that_do_not_fit(make, program, header, message):
@@ -244,3 +246,137 @@ def test_missing_parts(tmp_path):
         load_folder(tmp_path)
     with pytest.raises(VaelError, match="is not a folder"):
         load_folder(tmp_path / "labels.csv")
+
+
+OBJECTS = """
+    nn(shape_net, [S], X, [disc, square]) :: shape(S, X).
+    nn(tint_net, [S], X, [pale, dark]) :: tint(S, X).
+    layout([[b, a]]).
+    same :- shape(a, X), shape(b, X), tint(a, _), tint(b, _).
+    query(same).
+"""
+BOARD = GROUP + (
+    "layout(2, 2).\nquery(sum(_)).\n"
+    "sum(S) :- digit(0, A), digit(1, B), digit(2, C), digit(3, D), S is A + B + C + D.\n"
+)
+OPERATION = """
+    nn(digit_net, [S], D, [0,1,2]) :: digit(S, D).
+    nn(sign_net, [S], O, [plus, minus]) :: sign(S, O).
+    value(V) :- digit(0, A), sign(1, plus), digit(2, B), V is A + B.
+    value(V) :- digit(0, A), sign(1, minus), digit(2, B), V is A - B.
+    query(value(_)).
+"""
+
+
+@pytest.mark.parametrize(
+    ("taught", "expected"),
+    [(0, "443bcd76a5dabdd2"), (5, "ae8360d4b4477426"), (30, "25eeadf20eae4929")],
+)
+def test_stored_runs_find_the_splits_that_they_began_on(make, taught, expected):
+    folder = make([row(n % 36, n < taught).replace(f"{n % 36}.", f"{n}.") for n in range(40)])
+    for n in range(36, 40):
+        shutil.copy(folder / "images" / f"{n - 36}.png", folder / "images" / f"{n}.png")
+    assert load_folder(folder).checksum[:16] == expected
+
+
+def test_grid_is_cut_in_reading_order(make, capsys):
+    folder = make(
+        [f"{n}.png,3,0,1,2,0" for n in range(4)],
+        BOARD,
+        (16, 8),
+        header=HEADER + ",symbol_2,symbol_3",
+    )
+    task = load_folder(folder)
+    assert task.layout == Slots((0, 1, 2, 3), 2, 2)
+    pictures = torch.cat([join(split.tiles[split.index], rows=2) for split in splits(task)])
+    assert {p.numpy().tobytes() for p in pictures} == {
+        picture(n, (16, 8)).tobytes() for n in range(4)
+    }
+    assert task.train.symbols.tolist() == [[0, 1, 2, 0]] * 2
+    assert replace(task, layout=Slots((1, 0, 2, 3), 2, 2)).checksum != task.checksum
+    assert capsys.readouterr().err == ""
+
+
+def test_layouts_that_do_not_fit(make, capsys):
+    odd = listed(make(labelled([0, 1, 2, 3]), BOARD, (17, 8), name="odd"))
+    assert list(odd) == [2, 3, 4, 5] and "17 pixels high cannot be cut into 2" in odd[2]
+    assert "layout(2, 2), each slot is 8x4" in listed(make(labelled([0]), BOARD, name="low"))[2]
+    load_folder(make(labelled([0, 1, 2, 3]), BOARD.replace("layout(2, 2).", ""), (32, 16)))
+    assert "strips of 8x32" in capsys.readouterr().err
+
+
+def test_slots_of_different_kinds_go_by_number(make):
+    header = "image,label,symbol_0,symbol_1,symbol_2"
+    folder = make([f"{n}.png,-1,1,minus,2" for n in range(4)], OPERATION, (8, 12), header=header)
+    task = load_folder(folder)
+    assert task.layout == Slots((0, 2, 1), 1, 3)
+    assert [task.classes[s] for s in task.train.symbols[0]] == ["1", "minus", "2"]
+
+
+def test_format_1_reads_a_folder_as_it_did(make):
+    rows = [f"{n}.png,1,1,0,plus" for n in range(8)]
+    header = "image,label,symbol_0,symbol_1,symbol_2"
+    plain = load_folder(make(rows, OPERATION, (8, 12), header=header), format_1=True)
+    rows = [f"{line},test,1" for line in rows]
+    more = make(rows, OPERATION, (8, 12), name="more", header=header + ",split,truth_0")
+    assert plain.layout is None
+    assert load_folder(more, format_1=True).checksum == plain.checksum
+    assert plain.checksum[:16] == "dbc141dc808945b6"
+
+
+def test_symbols_of_attributes_and_named_slots(make):
+    header = "image,label,symbol_a_shape,Symbol B tint_net,symbol_0_shape"
+    task = load_folder(
+        make([f"{n}.png,no,disc,dark,square" for n in range(4)], OBJECTS, header=header)
+    )
+    assert task.train.index.shape == (2, 2)
+    named = [task.classes[s] if s != UNKNOWN else None for s in task.train.symbols[0]]
+    assert named == ["shape_net=square", "tint_net=dark", "shape_net=disc", None]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ("symbol_a", "the column symbol_a, .* symbol_b_shape, symbol_b_tint, symbol_a_shape"),
+        ("truth_c_shape", "the column truth_c_shape"),
+        ("symbol_b_tint,symbol_0_tint", "both symbol_b_tint and symbol_0_tint"),
+    ],
+)
+def test_symbol_columns_that_do_not_fit(make, columns, message):
+    with pytest.raises(VaelError, match=message):
+        load_folder(make(["0.png,no"], OBJECTS, header=f"image,label,{columns}"))
+
+
+def test_symbols_for_scoring_never_reach_training(make):
+    rows = [f"{row(n)},{digits(n)[0] if n < 3 else ''}" for n in range(30)]
+    plain = load_folder(make(rows))
+    rows = ["{},{},{}".format(line, *digits(n)) for n, line in enumerate(rows)]
+    task = load_folder(make(rows, name="scored", header="image,label,symbol_0,truth_0,truth_1"))
+    assert torch.equal(task.train.tiles, plain.train.tiles)
+    assert torch.equal(task.taught, plain.taught) and len(task.taught) == 3
+    assert torch.equal(task.train.symbols[task.taught], plain.train.symbols[plain.taught])
+    assert (task.train.symbols == shown(task.train)).all(1).sum() == len(task.train) - 3
+    assert torch.equal(task.test.symbols, shown(task.test))
+
+
+def test_own_splits(make, capsys):
+    header = "image,label,Split"
+    marks = ["TEST"] * 5 + ["train", ""] * 10
+    task = load_folder(make([f"{row(n)},{mark}" for n, mark in enumerate(marks)], header=header))
+    assert [len(split) for split in splits(task)] == [18, 2, 5]
+    assert sorted(shown(task.test).tolist()) == sorted(list(digits(n)) for n in range(5))
+    marks[5] = "validation"
+    folder = make([f"{row(n)},{m}" for n, m in enumerate(marks)], name="all", header=header)
+    shutil.copy(folder / "images" / "0.png", folder / "images" / "9.png")
+    assert [len(split) for split in splits(load_folder(folder))] == [19, 1, 5]
+    assert "your splits share: 1" in capsys.readouterr().err
+
+
+def test_bad_splits_and_truths(make, capsys):
+    header = "image,label,split,symbol_0,truth_0"
+    rows = ["0.png,0,test", "1.png,1,tset", "2.png,2,,0,2", "3.png,1,,,2", "4.png,1,,,7"]
+    expected = ["the split is 'tset'", "truth_0 differ", "contradict", "truth_0 is '7'"]
+    problems = listed(make(rows, header=header))
+    assert all(text in why for text, why in zip(expected, problems.values(), strict=True))
+    load_folder(make([f"{row(n)},A" for n in range(4)], name="other", header="image,label,split"))
+    assert "not used: split." in capsys.readouterr().err

@@ -2,7 +2,8 @@ import pytest
 
 from vael_lib.errors import VaelError
 from vael_lib.tasks.folder import label_table
-from vael_lib.tasks.folder.label_table import read_table, readings
+from vael_lib.tasks.folder.label_table import read_table
+from vael_lib.tasks.own.spelling import readings
 
 CLEAN = "image,label,symbol_0\ncafé.png,7,3\nb.png,12,\n"
 
@@ -35,9 +36,11 @@ def read(tmp_path):
 )
 def test_saved_forms_read_alike(read, content):
     table = read(content)
-    rows = [(row.image, row.label, row.symbols) for row in table.rows]
-    assert rows == [("café.png", "7", {0: "3"}), ("b.png", "12", {})]
-    assert (table.problems, table.symbol_slots, table.other_columns) == ([], [0], [])
+    assert list(table.rows.values()) == [
+        {"image": "café.png", "label": "7", "symbol0": "3"},
+        {"image": "b.png", "label": "12"},
+    ]
+    assert (table.problems, list(table.columns)) == ([], ["symbol0"])
 
 
 @pytest.mark.parametrize(
@@ -45,22 +48,22 @@ def test_saved_forms_read_alike(read, content):
     [("żółw.png", "cp1250"), ("кот.png", "cp1251"), ("猫.png", "cp932"), ("café.png", "mac_roman")],
 )
 def test_file_names_tell_the_code_page(read, name, encoding):
-    assert read(f"image,label\n{name},1".encode(encoding), [name]).rows[0].image == name
+    assert read(f"image,label\n{name},1".encode(encoding), [name]).rows[2]["image"] == name
 
 
 def test_term_typed_without_quotes(read):
-    (row,) = read("image,label,symbol_0\na.png,pair(1, [2,3]),4\n").rows
-    assert (row.label, row.symbols) == ("pair(1,[2,3])", {0: "4"})
+    row = read("image,label,symbol_0\na.png,pair(1, [2,3]),4\n").rows[2]
+    assert (row["label"], row["symbol0"]) == ("pair(1,[2,3])", "4")
 
 
 def test_every_line_is_a_row_or_a_problem_under_its_own_number(read):
     table = read(
         'Title\nimage,label,note\na,1,"two\nlines"\n\nb,\n,2\nc,1,,5\nd,4\ne,5,"open\nf,6\n'
     )
-    assert [(row.line, row.image) for row in table.rows] == [(3, "a"), (9, "d")]
+    assert [(line, row["image"]) for line, row in table.rows.items()] == [(3, "a"), (9, "d")]
     problems = [(line, why[:8]) for line, why in table.problems]
     assert problems == [(6, "no label"), (7, "no image"), (8, "more cel"), (10, "not vali")]
-    assert table.other_columns == ["note"]
+    assert table.columns == {"note": "note"}
 
 
 @pytest.mark.parametrize(
@@ -70,6 +73,7 @@ def test_every_line_is_a_row_or_a_problem_under_its_own_number(read):
         ("file,sum\na.png,1\n", "starts with 'file,sum'"),
         ("image,label\n\n", "no rows"),
         ("image,label,Label\na,1,2\n", "two columns are named label"),
+        ("image,label,symbol_0,symbol_00\na,1,2,3\n", "two columns are named symbol0"),
         (b"PK\x03\x04", "workbook"),
         ("image,label\n" + "a,1\n" * 4, "more than 3 rows"),
     ],

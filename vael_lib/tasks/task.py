@@ -1,48 +1,27 @@
 """What every task provides: a program, and images labelled with that program's terms."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field
 from functools import cached_property
+from typing import Any
 
-import torch
 from torch import Tensor
 
+from vael_lib.errors import VaelError
 from vael_lib.files import PACKAGE, checksum
 from vael_lib.logic.limits import Limits
 from vael_lib.models.slots import Slots
 from vael_lib.models.spec import Spec, looks
+from vael_lib.tasks.own.arrays import Pairs, read_dataset
+from vael_lib.tasks.own.scene import Program, Scene
+from vael_lib.tasks.split import UNKNOWN, Split
 
-UNKNOWN = -1  # in `Split.symbols`
+__all__ = ["UNKNOWN", "Split", "Task", "program"]
 
 
 def program(name: str) -> str:
     """The text of a program that ships with the kit."""
     return (PACKAGE / "programs" / f"{name}.pl").read_text(encoding="utf-8")
-
-
-@dataclass(frozen=True)
-class Split:
-    """Labelled images. An image has a tile for each slot, and images may share tiles."""
-
-    tiles: Tensor  # [tiles, C, H, W] uint8
-    index: Tensor  # [N, slots] into tiles
-    labels: Tensor  # [N] into Task.labels
-    symbols: Tensor  # [N, groups] in picture order, into Task.classes, or UNKNOWN
-
-    def __len__(self) -> int:
-        return len(self.index)
-
-    def __getitem__(self, rows: Tensor | slice) -> "Split":
-        return Split(self.tiles, self.index[rows], self.labels[rows], self.symbols[rows])
-
-    def images(self) -> Tensor:
-        """[N, slots, C, H, W] in [0, 1]."""
-        tiles = self.tiles.permute(0, 2, 3, 1).index_select(0, self.index.flatten())
-        tiles = tiles.permute(0, 3, 1, 2)  # channels last in memory, as the networks are
-        return tiles.unflatten(0, self.index.shape).float().div_(255)
-
-    def to(self, device: torch.device) -> "Split":
-        return replace(self, **{name: tensor.to(device) for name, tensor in vars(self).items()})
 
 
 @dataclass(frozen=True)
@@ -67,6 +46,44 @@ class Task:
     layout: Slots | None = None  # None: a slot for each group, in one row
     limits: Limits = field(default_factory=Limits)  # under which the program compiles
 
+    @classmethod
+    def from_dataset(
+        cls,
+        dataset: Any,
+        program: Program,
+        symbols: Any = None,
+        *,
+        truth: Any = None,
+        test: Any = None,
+        test_truth: Any = None,
+        name: str = "own-data",
+        limits: Limits | None = None,
+    ) -> "Task":
+        """Items (image, label), checked and split as a folder is. See docs/own-data.md.
+
+        `symbols` is [N, groups] in picture order, with None where unknown. `truth` is alike, but
+        only for scoring. `test` is a data set that becomes the test split, and has `test_truth`.
+        """
+        fields = read_dataset(Scene(program, limits), dataset, symbols, truth, test, test_truth)
+        return cls(name=name, source=f"data set {name}", **fields)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        images: Any,
+        labels: Any,
+        program: Program,
+        symbols: Any = None,
+        *,
+        test: tuple[Any, Any] | None = None,
+        **options: Any,
+    ) -> "Task":
+        """As `from_dataset`, for images and labels apart. `test` is (images, labels) too."""
+        if test is not None and not (isinstance(test, tuple | list) and len(test) == 2):
+            raise VaelError("Give the test set as test=(images, labels).")
+        held_out = None if test is None else Pairs(*test)
+        return cls.from_dataset(Pairs(images, labels), program, symbols, test=held_out, **options)
+
     @cached_property
     def spec(self) -> Spec:
         """What a model needs to know of this task."""
@@ -82,6 +99,9 @@ class Task:
         """Changes with anything that a model could learn from or be scored on."""
         splits = (self.train, self.val, self.test)
         tensors = [t for split in splits for t in (split.index, split.labels, split.symbols)]
-        tensors += {id(split.tiles): split.tiles for split in splits}.values()
+        pixels = {id(split.tiles): split.content() for split in splits}.values()
         rules = [line for line in self.program.splitlines() if not line.startswith("%")]
-        return checksum([*rules, *self.classes, *self.labels, self.taught, *tensors])
+        logic = [*rules, *self.classes, *self.labels]
+        if self.layout:
+            logic.append(str(astuple(self.layout)))
+        return checksum([*logic, self.taught, *tensors, *pixels])

@@ -7,10 +7,10 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from decimal import Decimal
 from pathlib import Path
 
 from vael_lib.errors import VaelError
+from vael_lib.tasks.own.messages import Problems
 
 MAX_ROWS = 200_000
 MAX_BYTES = 100_000_000
@@ -23,20 +23,13 @@ CODE_PAGES = (
 INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\x1a"))
 
 
-@dataclass(frozen=True)
-class Row:
-    line: int  # in the file, from 1
-    image: str
-    label: str
-    symbols: dict[int, str]  # by slot, without the empty cells
-
-
 @dataclass
 class Table:
-    symbol_slots: list[int]  # the numbers of the symbol_N columns
-    other_columns: list[str]
-    rows: list[Row] = field(default_factory=list)
-    problems: list[tuple[int, str]] = field(default_factory=list)  # lines that gave no row, and why
+    """Lines count from 1. Columns go by their `column_name`."""
+
+    columns: dict[str, str]  # all but image and label, as they were typed
+    rows: dict[int, dict[str, str]] = field(default_factory=dict)  # each line's cells
+    problems: Problems = field(default_factory=list)  # lines that gave no row, and why
 
 
 def read_table(path: Path, expected: Iterable[str] = ()) -> Table:
@@ -56,19 +49,18 @@ def read_table(path: Path, expected: Iterable[str] = ()) -> Table:
     lines = io.StringIO(_decode(content, expected).translate(INVISIBLE), newline=None).readlines()
     start, delimiter, header = _find_header(lines, path)
 
-    names = [_column_name(cell) for cell in header]
-    used = [name for name in names if re.fullmatch(r"image|label|symbol\d{1,9}", name)]
+    names = [column_name(cell) for cell in header]
+    used = [name for name in names if re.fullmatch(r"image|label|split|(symbol|truth).+", name)]
     if twice := [name for name in used if used.count(name) > 1]:
         raise VaelError(f"{path}, line {start}: two columns are named {twice[0]}. Remove one.")
-    slots = {int(name.removeprefix("symbol")): name for name in used if name.startswith("symbol")}
-    others = [cell for cell, name in zip(header, names, strict=True) if name and name not in used]
-    table = Table(sorted(slots), others)
+    columns = zip(names, header, strict=True)
+    table = Table({name: cell for name, cell in columns if name not in ("", "image", "label")})
 
     for line, cells in _records(lines, start, delimiter, table.problems):
         cells = _rejoin_term(cells, names.index("label"), delimiter)
         named = dict(zip(names, cells, strict=False))
         image, label = named.get("image", ""), named.get("label", "")
-        if not any(cells) or (_column_name(image), _column_name(label)) == ("image", "label"):
+        if not any(cells) or (column_name(image), column_name(label)) == ("image", "label"):
             continue  # files that were joined repeat their header
         if any(cells[len(header) :]):
             why = f"more cells than the header. Put a cell that holds {delimiter!r} in quotes."
@@ -77,41 +69,12 @@ def read_table(path: Path, expected: Iterable[str] = ()) -> Table:
             why = f"no {'label' if image else 'image'}. Fill it in, or remove the row."
             table.problems.append((line, why))
         else:
-            symbols = {slot: named[name] for slot, name in slots.items() if named.get(name)}
-            table.rows.append(Row(line, image, label, symbols))
+            table.rows[line] = {name: cell for name, cell in named.items() if name and cell}
         if len(table.rows) > MAX_ROWS:
             raise VaelError(f"{path} has more than {MAX_ROWS:,} rows. Use fewer.")
     if not table.rows and not table.problems:
         raise VaelError(f"{path} has no rows below its header. Add one for each image.")
     return table
-
-
-def readings(text: str) -> set[str]:
-    """What a label or a symbol may mean, without case, padding, quotes or number formats.
-
-    Two texts can mean the same if they share a reading. `7.0` and `7,00` read as `7`, and
-    `1,000` reads as both `1` and `1000`.
-    """
-    text = unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-")
-    text = re.sub(r"['\"\u2018\u2019\u201c\u201d]", "", text).strip().removesuffix(".")
-    text = re.sub(r" ?([^\w ]) ?", r"\1", " ".join(text.split()))
-    found = set()
-    if re.fullmatch(r"[+-]?[1-9]\d{0,2}([., ])\d{3}(\1\d{3})*", text):
-        found.add(_plain_numbers(re.sub(r"[., ]", "", text)))
-    if re.fullmatch(r"[+-]?\d+,\d+(e[+-]?\d+)?", text):
-        text = text.replace(",", ".")
-    return {*found, _plain_numbers(text)}
-
-
-def _plain_numbers(text: str) -> str:
-    """Write each number that stands alone, or as an argument, in its shortest decimal form."""
-
-    def plain(match: re.Match[str]) -> str:
-        whole, _, fraction = format(Decimal(match[0]) or Decimal(0), "f").partition(".")
-        return f"{whole}.{fraction}".rstrip("0").rstrip(".")
-
-    number = r"[+-]?\d+(\.\d+)?(e[+-]?\d\d?)?"
-    return re.sub(rf"(?<![^(\[,]){number}(?![^)\],])", plain, text)
 
 
 def _decode(content: bytes, expected: Iterable[str]) -> str:
@@ -134,8 +97,9 @@ def _words(text: str) -> set[str]:
     return {word for word in words if not word.isascii()}
 
 
-def _column_name(cell: str) -> str:
-    return re.sub(r"[\s_#'-]", "", cell).casefold()
+def column_name(cell: str) -> str:
+    """One name for `Symbol 1`, `symbol_1` and `symbol_01`."""
+    return re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"[\s_#'-]", "", cell).casefold())
 
 
 def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
@@ -144,7 +108,7 @@ def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
         for delimiter in DELIMITERS:
             start = [line[: csv.field_size_limit()].strip("\n")]
             cells = next(csv.reader(start, delimiter=delimiter, skipinitialspace=True))
-            if {"image", "label"} <= set(map(_column_name, cells)):
+            if {"image", "label"} <= set(map(column_name, cells)):
                 return number, delimiter, [cell.strip() for cell in cells]
     first = next((f"starts with {s.strip()[:60]!r}" for s in lines if s.strip()), "is empty")
     raise VaelError(
@@ -154,7 +118,7 @@ def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
 
 
 def _records(
-    lines: list[str], start: int, delimiter: str, problems: list[tuple[int, str]]
+    lines: list[str], start: int, delimiter: str, problems: Problems
 ) -> Iterator[tuple[int, list[str]]]:
     """The line on which each record after line `start` begins, and its cells."""
     padding = re.compile(rf'" +(?={re.escape(delimiter)}|$)')  # which the strict reader refuses

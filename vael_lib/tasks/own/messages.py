@@ -1,4 +1,4 @@
-"""Telling the user about the rows of a folder."""
+"""Telling the user about the rows of their data."""
 
 import sys
 from collections import defaultdict
@@ -8,18 +8,18 @@ from pathlib import Path
 
 MAX_LISTED = 50  # problems in a message, and lines for one problem
 
-Problems = list[tuple[int, str]]  # a line of labels.csv, and what is wrong with it
+Problems = list[tuple[int, str]]  # a row or a line of labels.csv, and what is wrong with it
 
 
-def describe(path: Path, problems: Problems) -> str:
+def describe(source: Path | str, problems: Problems, unit: str) -> str:
     lines_by_problem = defaultdict(list)
     for line, problem in sorted(problems):
         lines_by_problem[problem].append(line)
-    report = [f"Mend these rows of {path}, then run again:"]
+    report = [f"Mend these rows of {source}, then run again:"]
     for problem, lines in islice(lines_by_problem.items(), MAX_LISTED):
-        report.append(f"  line{'s' * (len(lines) > 1)} {some(lines, MAX_LISTED)}: {problem}")
+        report.append(f"  {unit}{'s' * (len(lines) > 1)} {some(lines, MAX_LISTED)}: {problem}")
     if rest := sorted({n for lines in list(lines_by_problem.values())[MAX_LISTED:] for n in lines}):
-        report.append(f"  Further problems include lines {some(rest, MAX_LISTED)}.")
+        report.append(f"  Further problems include {unit}s {some(rest, MAX_LISTED)}.")
     return "\n".join(report)
 
 

@@ -1,0 +1,63 @@
+"""Labelled images, in memory or read when they are needed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+UNKNOWN = -1  # in `Split.symbols`
+
+
+@dataclass(frozen=True)
+class Split:
+    """Labelled images. An image has a tile for each slot, and images may share tiles."""
+
+    tiles: Tensor  # [tiles, C, H, W] uint8
+    index: Tensor  # [N, slots] into tiles
+    labels: Tensor  # [N] into Task.labels
+    symbols: Tensor  # [N, groups] in picture order, into Task.classes, or UNKNOWN
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, rows: Tensor | slice) -> Self:
+        index, labels, symbols = self.index[rows], self.labels[rows], self.symbols[rows]
+        return replace(self, index=index, labels=labels, symbols=symbols)
+
+    def images(self) -> Tensor:
+        """[N, slots, C, H, W] in [0, 1]."""
+        tiles = self.tiles.permute(0, 2, 3, 1).index_select(0, self.index.flatten())
+        tiles = tiles.permute(0, 3, 1, 2)  # channels last in memory, as the networks are
+        return tiles.unflatten(0, self.index.shape).float().div_(255)
+
+    def to(self, device: torch.device) -> Self:
+        moved: dict[str, Any] = {
+            k: v.to(device) for k, v in vars(self).items() if torch.is_tensor(v)
+        }
+        return replace(self, **moved)
+
+    def content(self) -> Tensor | str:
+        """What stands for the pixels in a checksum."""
+        return self.tiles
+
+
+@dataclass(frozen=True)
+class LazySplit(Split):
+    """Images too many to hold. `tiles` is empty, and gives only their shape and their device."""
+
+    read: Callable[[int], Tensor]  # an image's number -> uint8 [slots, C, H, W]
+    digest: str  # of the pixels
+
+    def images(self) -> Tensor:
+        slots, shape = self.index.shape[1], self.tiles.shape[1:]
+        tiles = torch.empty(len(self), slots, *shape, dtype=torch.uint8)
+        for row, number in enumerate((self.index[:, 0] // slots).tolist()):
+            tiles[row] = self.read(number)
+        index = torch.arange(self.index.numel()).view_as(self.index)
+        held = Split(tiles.flatten(0, 1), index, self.labels, self.symbols)
+        return held.to(self.tiles.device).images()
+
+    def content(self) -> str:
+        return self.digest
