@@ -14,16 +14,22 @@ if TYPE_CHECKING:
     from vael_lib.errors import VaelError
     from vael_lib.logic.circuit import Circuit
     from vael_lib.logic.limits import Limits
+    from vael_lib.models.elbo import elbo
+    from vael_lib.models.vael import VAEL
     from vael_lib.runs.run import Run, load
     from vael_lib.study.single import train
+    from vael_lib.tasks.task import Task
 
-__all__ = ["Circuit", "Limits", "Run", "VaelError", "load", "train"]
+__all__ = ["VAEL", "Circuit", "Limits", "Run", "Task", "VaelError", "elbo", "load", "train"]
 
 _HOMES = {
     "Circuit": "logic.circuit",
     "Limits": "logic.limits",
     "Run": "runs.run",
+    "Task": "tasks.task",
+    "VAEL": "models.vael",
     "VaelError": "errors",
+    "elbo": "models.elbo",
     "load": "runs.run",
     "train": "study.single",
 }

@@ -166,11 +166,11 @@ def sweep(
     scheduler: Scheduler = None,
 ) -> None:
     """Train a grid of configurations, choose one on validation data, and print the table's path."""
+    from vael_lib.files import out_dir
     from vael_lib.runs import grid as grids
     from vael_lib.runs import sweeps
-    from vael_lib.files import out_dir
-    from vael_lib.training.profile import Profile
     from vael_lib.study.study import parse_seeds
+    from vael_lib.training.profile import Profile
 
     budget, fixed = Profile(profile), _parse_settings(settings)
     base = sweeps.base_config(budget, task, model, fixed)

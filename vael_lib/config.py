@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 from pydantic import NonNegativeFloat as Weight
 from pydantic import NonNegativeInt as Count
 from pydantic import PositiveFloat as Rate
@@ -12,7 +12,9 @@ from vael_lib.errors import VaelError, did_you_mean
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Layer = tuple[Size, Size, Size, Count]  # channels as a multiple of width, kernel, stride, padding
+Units = Annotated[int, Field(gt=0, le=16_384)]
 MODELS = ("vael", "vael-plus", "ccvae")
+AFTER_TRAINING = {"tie_style", "prior_spread", "read_back", "samples", "boards", "judge_fraction"}
 
 
 class Config(BaseModel):
@@ -32,7 +34,6 @@ class Config(BaseModel):
     # Data
     images_per_pair: Size | None = None
     data_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
-
     full_data_only: bool = False
 
     # Networks
@@ -44,14 +45,15 @@ class Config(BaseModel):
     )
     activation: Literal["relu", "selu"] = "relu"
     batch_norm: bool = False
-    hidden: Count = 0
-    mlp_hidden: Size = 20
-    z: Size = 8
-    z_sym: Size = 15
+    hidden: Units | Literal[0] = 0
+    mlp_hidden: Units = 20
+    z: Units = 8
+    z_sym: Units = 15
     dropout: Share = 0.5
     z_dropout: Share = 0.5
     per_slot: bool = False
     stack_slots: bool = False
+    own_networks: tuple[Literal["encoder", "decoder"], ...] = ()
 
     # Objective
     likelihood: Literal["laplace", "bernoulli", "gaussian"] = "laplace"
@@ -61,24 +63,33 @@ class Config(BaseModel):
     w_kl_z: Weight | None = None
     w_classifier: Weight = 1.0
     w_symbols: Weight = 1.0
-    w_balance: Weight = 0.0
-    w_focus: Weight = 0.0
-    balance_steps: Size = 300
     taught_per_batch: Count = 0
     world_given_label: bool = False
     temperature: Rate = 1.0
-    mc_samples: Size = 1
+    mc_samples: Annotated[int, Field(gt=0, le=1000)] = 1
+
+    # Our aids to training
+    world_first: Annotated[float, Field(ge=0, le=0.8)] = 0.0
     swap_style: bool = False
     augment: Weight = 0.0
+    augment_share: Annotated[float, Field(ge=0, le=1)] = 1.0
+    w_balance: Weight = 0.0
+    balance_steps: Size = 300
+    w_focus: Weight = 0.0
+    w_features: Weight = 0.0
+    w_recombine: Weight = 0.0
 
     # Generation
     tie_style: bool = False
-    prior_components: Count = 0
+    prior_components: Annotated[int, Field(ge=0, le=16_384)] = 0
+    prior_per_class: bool = False
     prior_spread: Weight = 1.0
+    read_back: Share = 0.0
 
     # Training
     epochs: Size = 100
     steps: Size | None = None
+    steps_between: tuple[Size, Size] | None = None
     batch_size: Annotated[int, Field(ge=2)] = 30
     lr: Rate = 1e-3
     schedule: Literal["constant", "one-cycle"] = "constant"
@@ -90,7 +101,18 @@ class Config(BaseModel):
 
     # Evaluation
     samples: Size = 2000
+    boards: Count = 0
     judge_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _a_flag_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if (
+            isinstance(value, bool)
+            and cls.model_fields[str(info.field_name)].annotation is not bool
+        ):
+            raise ValueError("it takes neither true nor false")
+        return value
 
     def changed(self, **changes: Any) -> "Config":
         """A validated copy with some settings replaced."""
@@ -110,3 +132,30 @@ def parse_config(values: dict[str, Any]) -> Config:
             else:
                 problems.append(f"Setting {key} = {problem['input']!r}: {problem['msg']}.")
         raise VaelError("\n".join(problems)) from None
+
+
+_VAEL_ONLY = """
+    z_sym mlp_hidden per_slot w_symbols taught_per_batch world_given_label temperature world_first
+    swap_style augment augment_share w_balance balance_steps w_features w_recombine tie_style
+    read_back boards
+"""
+_NEEDS = {
+    "swap_style": "per_slot",
+    "tie_style": "per_slot",
+    "read_back": "per_slot",
+    "augment_share": "augment",
+    "prior_per_class": "prior_components",
+    "prior_spread": "prior_components",
+}
+
+
+def unused_settings(config: Config) -> list[str]:
+    """A sentence for each setting that was changed from its default, and has no effect."""
+    foreign = _VAEL_ONLY.split() if config.model == "ccvae" else ["stack_slots", "w_classifier"]
+    sentences = []
+    for key in config.model_dump(exclude_defaults=True):
+        if key in foreign:
+            sentences.append(f"{key} does not apply to {config.model}.")
+        elif key in _NEEDS and not getattr(config, _NEEDS[key]):
+            sentences.append(f"{key} does not apply without {_NEEDS[key]}.")
+    return sentences

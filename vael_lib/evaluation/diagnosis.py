@@ -3,11 +3,11 @@
 import torch
 
 from vael_lib.evaluation.metrics import generate, reading
-from vael_lib.models.base import Autoencoder
+from vael_lib.models.autoencoder import Autoencoder
 from vael_lib.models.vael import VAEL
 from vael_lib.randomness import seeded
 from vael_lib.tasks.task import Split
-from vael_lib.training.loop import batches
+from vael_lib.training.loop import batches, some
 
 
 @torch.no_grad()
@@ -31,7 +31,7 @@ def warning_signs(model: Autoencoder, val: Split, scores: dict[str, float | None
     """What suggests a collapsed decoder or a reasoning shortcut."""
     signs = []
     with seeded(0):
-        sample = val[:64]
+        sample = some(val, 64)
         if generate(model, sample.labels).std(0).mean() < 0.05 * sample.images().std(0).mean():
             signs.append(
                 "Collapsed decoder: it draws nearly the same image for every label. "

@@ -1,43 +1,54 @@
 """The metrics of a trained model. docs/results.md defines each of them."""
 
+import copy
 import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from vael_lib.evaluation import sample_quality
+from vael_lib.evaluation import records, sample_quality
+from vael_lib.evaluation.jury import Reader, judge_for
 from vael_lib.logic.circuit import Circuit
-from vael_lib.models.base import Autoencoder
+from vael_lib.models import plus, restyle
+from vael_lib.models.autoencoder import Autoencoder
 from vael_lib.models.rules import Rules
 from vael_lib.models.vael import VAEL
 from vael_lib.randomness import seeded
+from vael_lib.tasks.held_out import HeldOut
 from vael_lib.tasks.judges import Judge
 from vael_lib.tasks.task import UNKNOWN, Split, Task
-from vael_lib.training.loop import batches, rows_at_once
+from vael_lib.training.loop import batches, rows_at_once, some
 
 PATHS_PER_CELL = 10
 CONFUSION_SIZE = 32  # slots x classes, at most
 
 
 @torch.no_grad()
-def evaluate(model: Autoencoder, task: Task, split: Split) -> dict[str, Any]:
-    """Every metric that the task allows, on one of its splits."""
+def evaluate(
+    model: Autoencoder, task: Task, split: Split, judge: Reader | None = None
+) -> dict[str, Any]:
+    """Every metric that the task allows, on one of its splits. `judge` replaces the task's own."""
     metrics: dict[str, Any] = dict.fromkeys(("m_rec", "m_class", "m_gen", "concept_accuracy"))
+    rules = Rules(Circuit.from_text(task.program, task.limits), task.classes, task.spec.map)
     with seeded(0):
         metrics |= reading(model, split)
-        if task.judge:
-            judge = Judge(task.judge, model.config.judge_fraction)
-            rules = Rules(Circuit.from_text(task.program), task.classes)
-            metrics |= _generation(model, task, split, rules, judge)
-            if task.policy:
-                metrics["m_gen_prior"] = metrics["m_gen"]
-                metrics |= _frames(model, split, judge)
-            if isinstance(model, VAEL):
-                for name, text in task.rules.items():
-                    metrics[f"m_gen_{name}"] = _unseen_rules(model, Circuit.from_text(text), judge)
-                if task.policy:
-                    metrics["paths"] = _paths(model, Circuit.from_text(task.policy), split, judge)
+        if (judge := judge_for(task, rules, model.config.judge_fraction, judge)) is None:
+            return metrics
+        metrics |= _generation(model, task, split, rules, judge)
+        if task.policy:
+            metrics["m_gen_prior"] = metrics["m_gen"]
+            metrics |= _frames(model, split, judge)
+        if not isinstance(model, VAEL):
+            return metrics
+        for name, text in task.rules.items():
+            metrics[f"m_gen_{name}"] = _unseen_rules(model, Circuit.from_text(text), judge)
+        if task.policy:
+            metrics["paths"] = _paths(model, Circuit.from_text(task.policy), split, judge)
+        if isinstance(task, HeldOut):
+            unseen = task.unseen if split is task.test else task.unseen_val
+            metrics |= _unseen_combinations(model, unseen, rules, judge)
+        metrics |= records.scores(model, task, split)
     return metrics
 
 
@@ -60,8 +71,11 @@ def reading(model: Autoencoder, split: Split) -> dict[str, Any]:
     known = split.symbols != UNKNOWN
     if read and known.any():
         symbols, count = torch.cat(read), len(model.spec.classes)
-        metrics["concept_accuracy"] = _share((symbols == split.symbols)[known])
-        if model.spec.slots * count <= CONFUSION_SIZE:  # across slots too, so that a swap shows
+        metrics["concept_accuracy"] = plain = _share((symbols == split.symbols)[known])
+        if symbols.shape[1] == 2:
+            swapped = _share((symbols.flip(1) == split.symbols)[known])
+            metrics["concept_accuracy_up_to_swap"] = max(plain, swapped)
+        if symbols.shape[1] * count <= CONFUSION_SIZE:  # across slots too, so that a swap shows
             true, seen = (
                 (s[:, :, None] == torch.arange(count)).flatten(1) for s in (split.symbols, symbols)
             )
@@ -77,28 +91,47 @@ def generate(model: Autoencoder, labels: Tensor) -> Tensor:
 
 
 def _generation(
-    model: Autoencoder, task: Task, split: Split, rules: Rules, judge: Judge
+    model: Autoencoder, task: Task, split: Split, rules: Rules, judge: Reader
 ) -> dict[str, Any]:
-    labels = _in_turn(len(task.labels), model.config.samples)
-    if task.open_labels:
-        labels = split.labels[: model.config.samples]
+    """m_gen, and the quality of the samples. A model that reads back is also scored without."""
+    metrics = _samples(model, task, split, rules, judge)
+    if isinstance(model, VAEL) and (threshold := model.config.read_back):
+        plain = copy.copy(model)
+        plain.config = model.config.changed(read_back=0.0)
+        first = _samples(plain, task, split, rules, judge)
+        for key in first.keys() & {"m_gen", "m_gen_strong", "precision", "recall"}:
+            metrics[f"{key}_without_read_back"] = first[key]
+        labels = some(split, rows_at_once(model.spec)).labels.to(model.device)
+        world = model.imagine(model.rules, model.evidence(labels), len(labels))
+        logits = model.read(plain.paint(model.rules, world))[0]
+        metrics["redrawn"] = _share(plus.confidence(model.rules, logits, world) < threshold)
+    return dict(sorted(metrics.items()))
+
+
+def _samples(
+    model: Autoencoder, task: Task, split: Split, rules: Rules, judge: Reader
+) -> dict[str, Any]:
+    samples = max(1, model.config.samples * 2 // max(2, model.spec.slots))
+    labels = (
+        some(split, samples).labels if task.open_labels else _in_turn(len(task.labels), samples)
+    )
     evidence = [task.labels[label] for label in labels.tolist()]
     images = generate(model, labels)
-    metrics = {"m_gen": _share(rules.holds(judge.read(images), evidence))}
-    metrics["judge_accuracy"] = judge.accuracy
+    metrics = {"m_gen": _share(rules.holds(_seen(judge, images, rules), evidence))}
+    if isinstance(judge, Judge):
+        metrics["judge_accuracy"] = judge.accuracy
+    strong = judge if isinstance(judge, Judge) and not task.judge else None
     if task.strong_judge:
-        strong = judge
-        if task.strong_judge != task.judge:
-            strong = Judge(task.strong_judge, model.config.judge_fraction)
-        metrics["strong_judge_accuracy"] = strong.accuracy
+        strong = Judge(task.strong_judge, model.config.judge_fraction)
         symbols = strong.read(images)
         right = rules.holds(symbols, evidence)
-        metrics["m_gen_strong"] = _share(right)
         worlds = [len(rules.circuit.worlds(label)) for label in task.labels]
         metrics["evenness"] = sample_quality.evenness(symbols[right], labels[right], worlds)
-        real = split[: model.config.samples // 2]
+        metrics |= {"strong_judge_accuracy": strong.accuracy, "m_gen_strong": _share(right)}
+    if strong:
+        real = some(split, max(1, samples // 2))
         drawn = generate(model, real.labels)  # so that both sets hold the same labels
-        other = task.train[-len(real) :].images()
+        other = some(task.train, len(real)).images()
         for prefix, images in ("", drawn), ("real_", other):
             quality = sample_quality.compare(images, real.images(), strong)
             metrics |= {prefix + name: value for name, value in quality.items()}
@@ -107,14 +140,14 @@ def _generation(
     return metrics
 
 
-def _frames(model: Autoencoder, split: Split, judge: Judge) -> dict[str, float]:
+def _frames(model: Autoencoder, split: Split, judge: Reader) -> dict[str, float]:
     """Whether the agent is in its place in the next frame, and in reconstructions."""
     right, kept, error = [], [], 0.0
     for part in batches(split.to(model.device), model):
         images, symbols = part.images(), part.symbols.cpu()
         drawn = model.follow(images[:, :1], part.labels)[:, 1]
-        right.append(judge.read(drawn) == symbols[:, 1])
-        kept.append(judge.read(model.reconstruct(images)) == symbols)
+        right.append(judge(drawn).argmax(-1) == symbols[:, 1])
+        kept.append(judge(model.reconstruct(images)).argmax(-1) == symbols)
         error += len(part) * float((drawn - images[:, 1]).abs().mean())
     return {
         "m_gen": _share(torch.cat(right)),
@@ -123,17 +156,17 @@ def _frames(model: Autoencoder, split: Split, judge: Judge) -> dict[str, float]:
     }
 
 
-def _unseen_rules(model: VAEL, circuit: Circuit, judge: Judge) -> float:
+def _unseen_rules(model: VAEL, circuit: Circuit, judge: Reader) -> float:
     rules, right = model.bind(circuit), []
     evidence = circuit.condition(list(circuit.queries)).to(model.device)
     results = _in_turn(len(circuit.queries), model.config.samples // 2).to(model.device)
     for part in results.split(rows_at_once(model.spec)):
-        images, _ = model.imagine(rules, evidence[part], len(part))
-        right.append(rules.holds(judge.read(images).to(model.device), evidence[part]))
+        images = model.paint(rules, model.imagine(rules, evidence[part], len(part)))
+        right.append(rules.holds(_seen(judge, images, rules), evidence[part]))
     return _share(torch.cat(right))
 
 
-def _paths(model: VAEL, circuit: Circuit, split: Split, judge: Judge) -> float | None:
+def _paths(model: VAEL, circuit: Circuit, split: Split, judge: Reader) -> float | None:
     """The share of paths with every frame right, over all starting cells and all queries."""
     if not model.config.per_slot:
         return None
@@ -141,10 +174,32 @@ def _paths(model: VAEL, circuit: Circuit, split: Split, judge: Judge) -> float |
     for cell in split.symbols[:, 0].unique():
         starts = split[split.symbols[:, 0] == cell][:PATHS_PER_CELL].images()[:, :1]
         for query in circuit.queries:
-            seen = judge.read(model.edit(rules, query, starts.to(model.device))[0])
-            fits = rules.holds(seen.to(model.device), query).cpu()
-            right.append(_share(fits & (seen[:, 0] == cell)))
+            seen = _seen(judge, restyle.edit(model, rules, query, starts.to(model.device)), rules)
+            right.append(_share(rules.holds(seen, query) & (seen[:, 0] == int(cell))))
     return sum(right) / len(right)
+
+
+def _unseen_combinations(
+    model: VAEL, split: Split, rules: Rules, judge: Reader
+) -> dict[str, float]:
+    """The share of slots that are read, and drawn, with every attribute right."""
+    read, drawn = [], []
+    for part in batches(split, model):
+        true = rules.world(part.symbols)
+        read.append(rules.world(model.symbols(part.images().to(model.device)).cpu()) == true)
+        images = model.paint(model.rules, true.to(model.device))
+        drawn.append(rules.world(_seen(judge, images, rules)) == true)
+    return {
+        "unseen_read": _share(torch.cat(read).all(2)),
+        "unseen_drawn": _share(torch.cat(drawn).all(2)),
+    }
+
+
+def _seen(judge: Reader, images: Tensor, rules: Rules) -> Tensor:
+    """The symbols that a judge sees. It may know further classes, which fit no world."""
+    logits = judge(images).to(rules.columns.device)
+    symbols = rules.symbols(logits[:, :, : rules.classes])
+    return symbols.masked_fill(logits.argmax(2)[:, rules.slot_of] >= rules.classes, UNKNOWN)
 
 
 def _in_turn(kinds: int, samples: int) -> Tensor:

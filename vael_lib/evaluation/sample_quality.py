@@ -16,7 +16,8 @@ def compare(images: Tensor, real: Tensor, judge: Judge) -> dict[str, float]:
         "precision": covered(own, theirs),
         "recall": covered(theirs, own),
         "faint": float((tiles.flatten(1).amax(1) < 0.8).double().mean()),
-        "unclear": float((judge.probabilities(tiles).amax(1) < 0.9).double().mean()),
+        "sharpness": float(tiles.diff(dim=-1).square().mean().sqrt()),
+        "unclear": float((judge.network[-1](own).softmax(1).amax(1) < 0.9).double().mean()),
     }
 
 
@@ -41,6 +42,6 @@ def nearest_error(drawn: Tensor, tiles: Tensor) -> float:
     """The mean over drawn tiles of the root mean square error to the nearest real one (uint8)."""
     flat = drawn.flatten(1)
     distances = torch.cat(
-        [torch.cdist(flat, part.flatten(1) / 255) for part in tiles.split(256)], 1
+        [torch.cdist(flat, part.flatten(1) / 255) for part in tiles.split(1024)], 1
     )
     return float(distances.amin(1).mean()) / flat.shape[1] ** 0.5

@@ -1,1 +1,1 @@
-"""Networks and objectives. Nothing here knows of data sets or files."""
+"""VAEL and its baseline. Read `vael.py` and `elbo.py` first: they are the paper."""

@@ -1,6 +1,7 @@
 """CCVAE (Joy et al., ICLR 2021), the paper's baseline, as Appendix D.2 adapts it."""
 
 import math
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
@@ -8,46 +9,57 @@ from torch.nn import functional as F
 
 from vael_lib.config import Config
 from vael_lib.errors import VaelError
-from vael_lib.models import base, networks
-from vael_lib.models.base import Autoencoder, Batch, Spec
+from vael_lib.models import elbo, networks, plus
+from vael_lib.models.autoencoder import Autoencoder, Batch
+from vael_lib.models.elbo import DONE, Objective, Stage
+from vael_lib.models.prior import build_prior
+from vael_lib.models.slots import cut, join
+from vael_lib.models.spec import Spec
 
 DRAWS = 100  # of z_sym, to estimate q(y | x)
+MAX_LABELS = 256  # where they are conjunctions, such as the digits of a long sum
 
 
 class CCVAE(Autoencoder):
     """A VAE with one dimension of `z_sym` for each label. Its decoder reads [y, z]."""
 
-    def __init__(self, config: Config, spec: Spec) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        config: Config,
+        *,
+        encoder: nn.Module | None = None,
+        decoder: nn.Module | None = None,
+    ) -> None:
         super().__init__(config, spec)
-        if spec.open_labels:
+        if spec.open_labels and len(spec.labels) > MAX_LABELS:
             raise VaelError("CCVAE needs a short list of labels, which this task lacks. Use VAEL.")
         channels, height, width = spec.tile
-        self.axis = -2 if config.stack_slots else -1
-        image = (channels, height, width * spec.slots)
-        if config.stack_slots:
-            image = (channels, height * spec.slots, width)
+        self.rows = spec.slots if config.stack_slots else spec.map.rows
+        image = (channels, height * self.rows, width * spec.slots // self.rows)
         self.count = len(spec.labels)
-        self.encoder = networks.encoder(config, image, 2 * (self.count + config.z))
-        self.decoder = networks.decoder(config, image, self.count + config.z)
+        self.encoder = networks.encoder(config, image, 2 * (self.count + config.z), encoder)
+        self.decoder = networks.decoder(config, image, self.count + config.z, decoder)
+        self.prior = build_prior(config, self.count)
         self.scale = nn.Parameter(torch.ones(self.count))  # the per-dimension classifier
         self.shift = nn.Parameter(torch.zeros(self.count))
         self.prior_log_var = nn.Parameter(torch.zeros(2, self.count))  # where y is 0, where y is 1
 
     def encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and log-variance of q(z_sym, z | x), each [B, labels + z]."""
-        mean, log_var = self.encoder(base.join(images, self.axis)).chunk(2, 1)
+        mean, log_var = self.encoder(join(images, self.rows)).chunk(2, 1)
         return mean, log_var
 
     def decode(self, labels: Tensor, z: Tensor) -> Tensor:
         """Pixel logits [B, slots, C, H, W]."""
         pixels = self.decoder(torch.cat([self._one_hot(labels), z], 1))
-        return base.cut(pixels, self.spec.slots, self.axis)
+        return cut(pixels, self.spec.slots, self.rows)
 
     def classify(self, z_sym: Tensor) -> Tensor:
         """log q(y | z_sym)."""
         return (self.scale * z_sym + self.shift).log_softmax(-1)
 
-    def terms(self, batch: Batch) -> dict[str, Tensor]:
+    def objective(self, batch: Batch, stage: Stage = DONE) -> Objective:
         """The negated terms of the labelled objective, less the constant log p(y):
 
         E[w (log p(x|z) - log q(y|z_sym))] - E[w] KL(q(z|x) || p(z|y)) + log q(y|x),
@@ -66,29 +78,22 @@ class CCVAE(Autoencoder):
 
         reconstructions = []
         for _ in range(config.mc_samples):
-            z = base.reparametrise(mean[:, n:], log_var[:, n:])
+            z = elbo.reparametrise(mean[:, n:], log_var[:, n:])
             pixels = self.decode(labels, F.dropout(z, config.z_dropout, self.training))
-            reconstructions.append(base.reconstruction_loss(pixels, images, config.likelihood))
+            reconstructions.append(elbo.reconstruction_loss(pixels, images, config.likelihood))
 
         prior_log_var = torch.lerp(self.prior_log_var[0], self.prior_log_var[1], y)
         whitened = (mean[:, :n] - y) * (-prior_log_var / 2).exp()
-        return {
+        terms = {
             "reconstruction": torch.stack(reconstructions).mean(),
             "classifier": (w * log_q).mean(),
-            "kl_sym": base.gaussian_kl(whitened, log_var[:, :n] - prior_log_var).mean(),
-            "kl_z": base.gaussian_kl(mean[:, n:], log_var[:, n:]).mean(),
+            "kl_sym": elbo.gaussian_kl(whitened, log_var[:, :n] - prior_log_var).mean(),
+            "kl_z": elbo.gaussian_kl(mean[:, n:], log_var[:, n:]).mean(),
             "label": math.log(DRAWS) - log_q.logsumexp(0).mean(),
         }
-
-    def weights(self, step: float = math.inf) -> dict[str, float]:
-        config = self.config
-        return {
-            "reconstruction": config.w_rec,
-            "classifier": config.w_classifier,
-            "kl_sym": config.w_kl,
-            "kl_z": config.w_kl if config.w_kl_z is None else config.w_kl_z,
-            "label": config.w_label,
-        }
+        if config.w_focus:
+            terms["focus"] = plus.focus(pixels, images)
+        return elbo.weigh(terms, config, stage)
 
     def predict(self, images: Tensor) -> Tensor:
         return self._average(self._draw_z_sym(*self.encode(images)))
@@ -99,13 +104,17 @@ class CCVAE(Autoencoder):
         return self.decode(labels, mean[:, self.count :]).sigmoid()
 
     def generate(self, labels: Tensor) -> Tensor:
-        z = torch.randn(len(labels), self.config.z, device=self.device)
-        return self.decode(labels, z).sigmoid()
+        return self.decode(labels, self.prior.sample(labels)).sigmoid()
 
     def follow(self, first: Tensor, labels: Tensor) -> Tensor:
         """CCVAE reads only whole images, so it gets the first slot in every place."""
         mean, _ = self.encode(first[:, :1].expand(-1, self.spec.slots, -1, -1, -1))
         return self.decode(labels, mean[:, self.count :]).sigmoid()
+
+    @torch.no_grad()
+    def fit_prior(self, batches: Iterable[Batch]) -> None:
+        codes = [(self.encode(images)[0][:, self.count :], labels) for images, labels, _ in batches]
+        self.prior.fit(*map(torch.cat, zip(*codes, strict=True)))
 
     def _one_hot(self, labels: Tensor) -> Tensor:
         return (labels[:, None] == torch.arange(self.count, device=labels.device)).float()
@@ -113,7 +122,7 @@ class CCVAE(Autoencoder):
     def _draw_z_sym(self, mean: Tensor, log_var: Tensor) -> Tensor:
         """[DRAWS, B, labels]."""
         n = self.count
-        return base.reparametrise(mean[:, :n].expand(DRAWS, -1, -1), log_var[:, :n])
+        return elbo.reparametrise(mean[:, :n].expand(DRAWS, -1, -1), log_var[:, :n])
 
     def _average(self, z_sym: Tensor) -> Tensor:
         """log q(y | x) from many draws of z_sym."""

@@ -1,29 +1,17 @@
-"""The encoder and decoder of Tables 2 to 5. Their layers come from the config."""
+"""The encoder and decoder of Tables 2 to 5. Their layers come from the config, or the user."""
+
+import copy
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from vael_lib.config import Config
 from vael_lib.errors import VaelError
+from vael_lib.models.spec import Shape
+from vael_lib.models.speed import ChannelsLast, Dropout, PixelLayer
 
-Shape = tuple[int, int, int]  # channels, height, width
-
-
-class Dropout(nn.Module):
-    """Dropout that spends one random byte an element on the CPU, where torch's own is slow."""
-
-    def __init__(self, p: float) -> None:
-        super().__init__()
-        self.p = p
-
-    def forward(self, x: Tensor) -> Tensor:
-        level = self.p * 256
-        if not self.training or x.device.type != "cpu" or not level.is_integer():
-            return F.dropout(x, self.p, self.training)
-        noise = torch.empty(x.numel() // 8 + 1, dtype=torch.int64).random_(-(2**63), None)
-        keep = noise.view(torch.uint8)[: x.numel()].to(x.dtype).ge_(level).div_(1 - self.p)
-        return x * keep.as_strided(x.shape, torch.empty_like(x).stride())
+MAX_WEIGHTS = 500_000_000  # in one network: 8 GB with their gradients and Adam's moments
 
 
 class Network(nn.Sequential):
@@ -31,8 +19,11 @@ class Network(nn.Sequential):
 
     def __init__(self, config: Config, layers: list[nn.Module]) -> None:
         super().__init__(*layers)
-        self.mixed_precision = config.mixed_precision
-        self.to(memory_format=torch.channels_last)
+        self.mixed_precision, self.compiled = config.mixed_precision, config.compile
+
+    def __call__(self, x: Tensor) -> Tensor:
+        y = super().__call__(x)
+        return y.clone() if self.compiled else y  # a CUDA graph's next call reuses its outputs
 
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cuda and self.mixed_precision and torch.cuda.is_bf16_supported(False):
@@ -41,44 +32,11 @@ class Network(nn.Sequential):
         return super().forward(x)
 
 
-class ChannelsLast(nn.Module):
-    """Lays maps out the way that convolutions read them fastest."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x.contiguous(memory_format=torch.channels_last)
-
-
-class PixelLayer(nn.ConvTranspose2d):
-    """A transposed convolution computed as a plain one and a pixel shuffle.
-
-    The result is the same, and with one or three output channels it comes several times sooner.
-    """
-
-    def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:
-        step, crop = self.stride[0], int(self.padding[0])
-        height, width = (
-            (x.shape[2 + d] - 1) * step - 2 * crop + self.kernel_size[d] + self.output_padding[d]
-            for d in (0, 1)
-        )
-        spans = [k + extra for k, extra in zip(self.kernel_size, self.output_padding, strict=True)]
-        rows, columns = (-(-span // step) for span in spans)
-        padding = (0, columns * step - self.kernel_size[1], 0, rows * step - self.kernel_size[0])
-        weight = F.pad(self.weight, padding).reshape(
-            -1, self.out_channels, rows, step, columns, step
-        )
-        weight = weight.flip(2, 4).permute(1, 3, 5, 0, 2, 4).flatten(0, 2)
-        assert self.bias is not None
-        bias = self.bias[:, None].expand(-1, step * step).flatten()
-        full = F.pixel_shuffle(F.conv2d(x, weight, bias, padding=(rows - 1, columns - 1)), step)
-        if full.shape[2:] == (height, width):
-            return full
-        return F.pad(
-            full, (-crop, crop + width - full.shape[3], -crop, crop + height - full.shape[2])
-        )
-
-
-def encoder(config: Config, image: Shape, outputs: int) -> Network:
-    """[B, C, H, W] -> [B, outputs]."""
+def encoder(config: Config, image: Shape, outputs: int, own: nn.Module | None = None) -> Network:
+    """[B, C, H, W] -> [B, outputs]. A user's `own` module may give any features."""
+    if own is not None:
+        own, sample = _tried(own, "encoder", image)
+        return Network(config, [own, nn.Flatten(), nn.Linear(sample.numel(), outputs)])
     shapes = _map_shapes(config, image)
     layers: list[nn.Module] = [ChannelsLast()]
     for i, (_, kernel, stride, padding) in enumerate(config.layers):
@@ -91,11 +49,17 @@ def encoder(config: Config, image: Shape, outputs: int) -> Network:
         layers.append(nn.Linear(features, config.hidden))
         layers += _after(config, nn.BatchNorm1d(config.hidden))
     layers.append(nn.Linear(config.hidden or features, outputs))
-    return Network(config, layers)
+    return Network(config, layers).to(memory_format=torch.channels_last)
 
 
-def decoder(config: Config, image: Shape, inputs: int) -> Network:
+def decoder(config: Config, image: Shape, inputs: int, own: nn.Module | None = None) -> Network:
     """[B, inputs] -> pixel logits [B, C, H, W]. It mirrors the encoder's strided layers."""
+    if own is not None:
+        own, sample = _tried(own, "decoder", (inputs,))
+        if sample.shape not in (image, (torch.Size(image).numel(),)):
+            found, wanted = list(sample.shape), list(image)
+            raise VaelError(f"The decoder draws {found}, but must draw pixel logits {wanted}.")
+        return Network(config, [own, nn.Flatten(), nn.Unflatten(1, image)])
     shapes = _map_shapes(config, image)
     strided = [i for i, layer in enumerate(config.layers) if layer[2] > 1 or i == 0]
     shape = shapes[strided[-1] + 1]
@@ -112,7 +76,24 @@ def decoder(config: Config, image: Shape, inputs: int) -> Network:
         shape = shapes[i]
         if i > 0:
             layers += _after(config, nn.BatchNorm2d(shape[0]), dropout=count < 2)
-    return Network(config, layers)
+    return Network(config, layers).to(memory_format=torch.channels_last)
+
+
+def _tried(own: nn.Module, role: str, shape: tuple[int, ...]) -> tuple[nn.Module, Tensor]:
+    """A copy of a user's module, and its output for one input. That also sizes lazy layers."""
+    if not isinstance(own, nn.Module):
+        raise VaelError(f"The {role} must be a torch module, not {type(own).__name__}.")
+    own = copy.deepcopy(own).cpu().eval()
+    try:
+        with torch.no_grad():
+            output = own(torch.zeros(2, *shape))
+    except (RuntimeError, ValueError, TypeError, AssertionError) as error:
+        raise VaelError(
+            f"The {role} cannot take a batch shaped [B, {str(list(shape))[1:]}: {error}"
+        ) from error
+    if not isinstance(output, Tensor) or output.ndim < 2 or len(output) != 2:
+        raise VaelError(f"The {role} must return one tensor, with a row for each input.")
+    return own.train(), output[0]
 
 
 def _after(config: Config, norm: nn.Module, dropout: bool = False) -> list[nn.Module]:
@@ -146,4 +127,12 @@ def _map_shapes(config: Config, image: Shape) -> list[Shape]:
                 f"{config.layers}. Use fewer layers or larger images."
             )
         shapes.append((multiple * config.width, height, width))
+    kernels = (layer[1] ** 2 for layer in config.layers)
+    weights = sum(a[0] * b[0] * k for (a, b), k in zip(pairwise(shapes), kernels, strict=True))
+    weights += torch.Size(shapes[-1]).numel() * (config.hidden or 2 * (config.z + config.z_sym))
+    if weights > MAX_WEIGHTS:
+        raise VaelError(
+            f"Each network would have about {weights:,} weights, and the limit is "
+            f"{MAX_WEIGHTS:,}. Lower width, hidden or z."
+        )
     return shapes

@@ -1,50 +1,102 @@
-"""A prior over `z` fitted after training. It is ours: the paper draws from N(0, 1)."""
+"""Where generation draws `z` from: the paper's N(0, 1), or our mixture fitted after training."""
 
 import warnings
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vael_lib.config import Config
 
 
-class StylePrior(nn.Module):
-    """p(z | class): one mixture of diagonal Gaussians, with mixing weights for each class."""
+class NormalPrior(nn.Module):
+    """p(z) = N(0, 1), whatever the symbol."""
 
-    means: Tensor  # [components, z]
-    scales: Tensor  # [components, z]
-    counts: Tensor  # [classes, components]
+    fitted = False
 
-    def __init__(self, components: int, classes: int, size: int) -> None:
+    def __init__(self, config: Config) -> None:
         super().__init__()
-        self.register_buffer("means", torch.zeros(components, size))
-        self.register_buffer("scales", torch.ones(components, size))
-        self.register_buffer("counts", torch.ones(classes, components))
+        self.size = config.z
+
+    def sample(self, symbols: Tensor) -> Tensor:
+        """A code for each symbol: [...] -> [..., z]."""
+        return torch.randn(*symbols.shape, self.size, device=symbols.device)
+
+    def carry(self, z: Tensor, source: Tensor, target: Tensor, share: float = 1.0) -> Tensor:
+        """Codes that draw the `target` symbols as `z` draws the `source` ones."""
+        return share * z
 
     def fit(self, z: Tensor, symbols: Tensor) -> None:
-        """Cluster the codes [N, z] of training tiles whose classes are `symbols` [N]."""
-        from sklearn.cluster import KMeans
+        """Learn from the codes [N, z] of training tiles whose classes are `symbols` [N]."""
 
-        used = max(1, min(len(self.means), len(z) // 4))
-        with warnings.catch_warnings(action="ignore"):  # fewer distinct codes than clusters
-            kmeans = KMeans(used, max_iter=20, n_init=1, random_state=0).fit(z.cpu().numpy())
-        cluster = torch.as_tensor(kmeans.labels_, device=z.device).long()
-        self.counts.zero_()
-        for k in cluster.unique().tolist():
-            members = cluster == k
-            self.means[k] = z[members].mean(0)
-            self.scales[k] = z[members].std(0, correction=0)
-            self.counts[:, k] = symbols[members].bincount(minlength=len(self.counts))
-        unseen = self.counts.sum(1) == 0
-        self.counts[unseen] = self.counts.sum(0)
 
-    def sample(self, symbols: Tensor, spread: float) -> Tensor:
-        """A code for each symbol: [...] -> [..., z].
+class MixturePrior(NormalPrior):
+    """p(z | class) as Gaussians: diagonal ones that all classes share, or full ones for each.
 
-        A spread below 1 pulls codes toward their class's mean, trading variety for legibility.
-        """
+    A `prior_spread` below 1 pulls codes toward their class's mean, trading variety for legibility.
+    """
+
+    fitted = True
+    means: Tensor  # [components, z]
+    scales: Tensor  # [components, z], or Cholesky factors [components, z, z]
+    counts: Tensor  # [classes, components]
+
+    def __init__(self, config: Config, classes: int) -> None:
+        super().__init__(config)
+        self.spread, self.per_class = config.prior_spread, config.prior_per_class
+        self.components = config.prior_components
+        total = self.components * (classes if self.per_class else 1)
+        scales = torch.ones(total, config.z)
+        self.register_buffer("means", torch.zeros(total, config.z))
+        self.register_buffer("scales", scales.diag_embed() if self.per_class else scales)
+        self.register_buffer("counts", torch.ones(classes, total))
+
+    def sample(self, symbols: Tensor) -> Tensor:
+        super().sample(symbols)  # unused, but a seed's images from a stored run depend on it
         k = torch.multinomial(self.counts[symbols.flatten()], 1).view_as(symbols)
-        z = self.means[k] + self.scales[k] * torch.randn_like(self.means[k])
-        return torch.lerp(self.centre(symbols), z, spread)
+        noise, scale = torch.randn_like(self.means[k]), self.scales[k]
+        offset = (scale @ noise[..., None])[..., 0] if self.per_class else scale * noise
+        return torch.lerp(self.centre(symbols), self.means[k] + offset, self.spread)
+
+    def carry(self, z: Tensor, source: Tensor, target: Tensor, share: float = 1.0) -> Tensor:
+        """A code fits its own symbol. Another takes over only its offset from its class's mean."""
+        offset = share * self.spread * (z - self.centre(source))
+        return torch.where((source == target)[..., None], z, self.centre(target) + offset)
 
     def centre(self, symbols: Tensor) -> Tensor:
         """The mean code of each symbol's class."""
         return (self.counts @ self.means / self.counts.sum(1, keepdim=True))[symbols]
+
+    def fit(self, z: Tensor, symbols: Tensor) -> None:
+        classes = F.one_hot(symbols, len(self.counts)).to(z)
+        subsets = classes.T.bool() if self.per_class else torch.ones_like(symbols).bool()[None]
+        self.counts.zero_()
+        for block, rows in enumerate(subsets):
+            if rows.sum() < 2:
+                continue
+            mixture, members = self._mixture(z[rows])
+            own = slice(block * self.components, block * self.components + members.shape[1])
+            covariances = torch.as_tensor(mixture.covariances_)
+            self.means[own] = torch.as_tensor(mixture.means_)
+            self.scales[own] = (torch.linalg.cholesky if self.per_class else torch.sqrt)(
+                covariances
+            )
+            self.counts[:, own] = classes[rows].T @ members.to(z)
+        unseen = self.counts.sum(1) == 0
+        self.counts[unseen] = self.counts.sum(0) if self.counts.any() else 1.0
+
+    def _mixture(self, z: Tensor) -> tuple[Any, Tensor]:
+        """A fitted mixture, and how much each code belongs to each of its components."""
+        from sklearn.mixture import GaussianMixture
+
+        kind, rounds, each = ("full", 20, 4 * self.size) if self.per_class else ("diag", 1, 4)
+        used = max(1, min(self.components, len(z) // each))
+        mixture = GaussianMixture(used, covariance_type=kind, max_iter=rounds, random_state=0)
+        codes = z.cpu().double().numpy()
+        with warnings.catch_warnings(action="ignore"):  # few rounds, or few distinct codes
+            return mixture.fit(codes), torch.as_tensor(mixture.predict_proba(codes))
+
+
+def build_prior(config: Config, classes: int) -> NormalPrior:
+    return MixturePrior(config, classes) if config.prior_components else NormalPrior(config)

@@ -113,13 +113,18 @@ def classes_of(program: Groups, slots: Slots) -> list[list[str]]:
     """
     if not slots.has_attributes:
         return [list(values) for values in program.values]
-    attributes = [
-        network or heads[0].partition("(")[0]
-        for network, heads in zip(program.networks, program.groups, strict=True)
-    ]
+    attributes = names_of(program)
     if len(set(zip(slots.of_group, attributes, strict=True))) < len(attributes):
-        raise VaelError("Two groups of one slot have the same network. Give each a name of its own.")
+        raise VaelError(
+            "Two groups of one slot have the same network. Give each a name of its own."
+        )
     return [[f"{a}={v}" for v in own] for a, own in zip(attributes, program.values, strict=True)]
+
+
+def names_of(program: Groups) -> list[str]:
+    """Each group's network, or the predicate of its heads if it has none."""
+    pairs = zip(program.networks, program.groups, strict=True)
+    return [network or heads[0].partition("(")[0] for network, heads in pairs]
 
 
 def join(images: Tensor, rows: int = 1) -> Tensor:
@@ -129,4 +134,6 @@ def join(images: Tensor, rows: int = 1) -> Tensor:
 
 def cut(images: Tensor, slots: int, rows: int = 1) -> Tensor:
     """The inverse of `join`."""
-    return torch.stack([t for row in images.chunk(rows, -2) for t in row.chunk(slots // rows, -1)], 1)
+    return torch.stack(
+        [t for row in images.chunk(rows, -2) for t in row.chunk(slots // rows, -1)], 1
+    )

@@ -1,6 +1,7 @@
 """All that a model knows of its task."""
 
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -30,6 +31,18 @@ class Spec:
     def map(self) -> Slots:
         """The map that the model was trained with."""
         return self.layout or Slots.in_a_row(self.slots)
+
+    @property
+    def picture(self) -> Shape:
+        channels, height, width = self.tile
+        return channels, height * self.map.rows, width * self.map.columns
+
+
+class HasSpec(Protocol):
+    """A `Task`."""
+
+    @property
+    def spec(self) -> Spec: ...
 
 
 def looks(tiles: Tensor) -> Tensor:

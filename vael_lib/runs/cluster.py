@@ -19,11 +19,11 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from vael_lib.runs import jobs
 from vael_lib.config import Config
 from vael_lib.devices import pick_device
 from vael_lib.errors import VaelError
 from vael_lib.files import read_tensors
+from vael_lib.runs import jobs
 from vael_lib.runs.pool import Outcome, as_outcome, task_loader
 from vael_lib.runs.run_folder import STATE, folder_of
 from vael_lib.training.loop import Trainer, total_steps

@@ -12,8 +12,8 @@ from typing import Any
 from vael_lib.config import MODELS, Config
 from vael_lib.errors import VaelError, did_you_mean
 from vael_lib.files import PACKAGE
-from vael_lib.training.profile import with_settings
 from vael_lib.tasks.catalog import BUILT_IN
+from vael_lib.training.profile import with_settings
 
 Grid = dict[str, list[Any]]
 MAX_POINTS = 200_000  # to list at once

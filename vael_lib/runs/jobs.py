@@ -11,11 +11,11 @@ import torch
 from filelock import Timeout
 from safetensors import SafetensorError, safe_open
 
-from vael_lib.evaluation import diagnosis
-from vael_lib.runs import run_folder
 from vael_lib.config import Config
+from vael_lib.evaluation import diagnosis
 from vael_lib.evaluation.metrics import evaluate
 from vael_lib.files import lock, read_tensors, write_atomically, write_json, write_tensors
+from vael_lib.runs import run_folder
 from vael_lib.runs.run_folder import CONFIG, HISTORY, METRICS, STATE, WEIGHTS
 from vael_lib.tasks.task import Task
 from vael_lib.training.loop import Trainer

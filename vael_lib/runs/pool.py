@@ -15,10 +15,10 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from vael_lib.runs import jobs
 from vael_lib.config import Config
 from vael_lib.devices import cores, pick_device
 from vael_lib.errors import VaelError
+from vael_lib.runs import jobs
 from vael_lib.runs.run_folder import folder_of
 from vael_lib.tasks.catalog import load_task
 from vael_lib.tasks.task import Task

@@ -1,77 +1,105 @@
 """A trained model as users hold it: load one, give it a program, get images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from functools import cached_property
+from itertools import groupby, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.utils.data import Dataset
 
-from vael_lib.runs import run_folder
 from vael_lib.devices import pick_device
 from vael_lib.errors import VaelError, did_you_mean
 from vael_lib.files import PACKAGE, damaged, read_tensors
 from vael_lib.logic.circuit import Circuit
-from vael_lib.models.base import Autoencoder, join
+from vael_lib.logic.limits import Limits
+from vael_lib.logic.programs import load_program
+from vael_lib.models import restyle
+from vael_lib.models.autoencoder import Autoencoder
 from vael_lib.models.build import build_model
 from vael_lib.models.rules import Rules
+from vael_lib.models.slots import Slots, join
 from vael_lib.models.vael import VAEL
 from vael_lib.randomness import seeded
-from vael_lib.tasks.images import cut_tiles, read_image
+from vael_lib.runs import pictures, run_folder
+from vael_lib.runs.reading import Prediction, Reading
+from vael_lib.runs.sheets import wrap
+from vael_lib.tasks.images import Picture, as_pixels
 from vael_lib.training.loop import PIXELS_AT_ONCE
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 PRETRAINED = PACKAGE / "pretrained"
 MAX_PIXELS = 500_000_000  # in the result of one call: 2 GB of float32
 
 Program = Circuit | Path | str | None
-Picture = Tensor | Path | str
 Terms = str | Sequence[str] | None
-
-
-class Prediction(NamedTuple):
-    label: str
-    probability: float
-    symbols: tuple[str, ...]  # of the most likely world with that label; empty for CCVAE
 
 
 class Run:
     """A finished run. Get one from `load` or `train`.
 
-    A *program* is a `Circuit`, a path, or ProbLog text, and by default the one trained with.
-    An *image* is a file or a tensor [C, H, W x slots] in [0, 1]. *Evidence* is a term, or
-    several terms that must all hold.
+    A *program* is a `Circuit`, a path, a shipped program's name or ProbLog text, and by default
+    the one trained with. An *image* is a path, a tensor, a numpy array or a PIL image. *Evidence*
+    is a term, or several terms that must all hold. Results are float32 in [0, 1].
     """
 
-    def __init__(self, folder: Path, device: str = "auto") -> None:
+    def __init__(
+        self,
+        folder: Path,
+        device: str = "auto",
+        encoder: nn.Module | None = None,
+        decoder: nn.Module | None = None,
+        limits: Limits | None = None,
+    ) -> None:
         self.folder, self._device = folder, pick_device(device)
         self.config, self._spec, self._data = run_folder.read_config(folder)
         if not (folder / run_folder.METRICS).exists():
-            raise VaelError(f"{folder} is unfinished. Run the command that began it again.")
+            raise VaelError(f"{folder} is unfinished. Finish it with: vael resume {folder}")
         self.metrics: dict[str, Any] = run_folder.read_metrics(folder)
+        self._own = {"encoder": encoder, "decoder": decoder}
+        self._limits, self._described = limits or self._spec.limits, set[str]()
 
     def __repr__(self) -> str:
         return f"Run({self.folder.name!r})"
 
     @cached_property
-    def history(self) -> pd.DataFrame:
+    def history(self) -> "DataFrame":
         """A row for each validation: the mean training terms and the validation scores."""
+        from pandas import read_csv
+
         try:
-            return pd.read_csv(self.folder / run_folder.HISTORY)
+            return read_csv(self.folder / run_folder.HISTORY)
         except (OSError, ValueError) as error:
             raise damaged(self.folder / run_folder.HISTORY, error) from None
 
     @cached_property
     def model(self) -> Autoencoder:
         """The torch module, in evaluation mode."""
-        model = build_model(self.config, self._spec)
+        for role, module in self._own.items():
+            if role in self.config.own_networks and module is None:
+                raise VaelError(
+                    f"{self.folder} was trained with your own {role}, and a run stores no code. "
+                    f"Open it in Python with vael_lib.load(folder, {role}=...)."
+                )
+            if role not in self.config.own_networks and module is not None:
+                raise VaelError(f"{self.folder} has the kit's own {role}. Leave {role}= out.")
+        model = build_model(self.config, self._spec, **self._own)
         path = self.folder / run_folder.WEIGHTS
         try:
             model.load_state_dict(read_tensors(path)[0])
         except RuntimeError:
+            if own := " or ".join(self.config.own_networks):
+                raise VaelError(
+                    f"The {own} has other layers than {path} was trained with."
+                ) from None
             raise damaged(path, "it does not fit the layers in config.json") from None
         return model.to(self._device).eval().requires_grad_(False)
+
+    # Drawing
 
     def generate(
         self,
@@ -80,83 +108,142 @@ class Run:
         n: int = 8,
         seed: int = 0,
         like: Picture | None = None,
+        columns: int | None = None,
     ) -> Tensor:
-        """Draw `n` images in which the evidence holds: float32 [n, C, H, W x slots] in [0, 1].
+        """Draw `n` images in which the evidence holds, as [n, C, H x rows, W x columns].
 
-        `like` keeps that image's handwriting or scenery.
+        `like` keeps that image's handwriting or scenery. `columns` overrules the layout.
         """
         if n < 1 or not 0 <= seed < 2**63:
             raise VaelError(f"n must be 1 or more and seed 0 or more, not {n} and {seed}.")
-        model = self.model
+        model, slots = self.model, self._spec.map
         with seeded(seed):
-            if not isinstance(model, VAEL):
-                size = self._at_once(n, self._spec.slots)
-                labels = self._baseline_labels(program, evidence, n)
-                first = None if like is None else self._slots(like)
-                parts = [
-                    model.generate(part)
-                    if first is None
-                    else model.follow(first.expand(len(part), -1, -1, -1, -1), part)
-                    for part in labels.split(size)
-                ]
+            if isinstance(model, VAEL):
+                rules, given = self._drawing_rules(program, evidence)
+                slots, parts = rules.map, []
+                if like is not None:
+                    logits, z = model.read(self._part(like, slots)[0])
+                for count in self._counts(n, len(slots)):
+                    world = model.imagine(rules, [given], count)
+                    if like is None:
+                        parts.append(model.paint(rules, world).cpu())
+                    else:
+                        parts.append(
+                            restyle.imitate(model, rules, world, logits.argmax(2), z).cpu()
+                        )
             else:
-                rules = self._rules(model, program)
-                given = _conjunction(evidence) or (None if program else self._spec.constraint)
-                style = None if like is None else self._slots(like)
-                size = self._at_once(n, rules.slots)
-                counts = [min(size, n - start) for start in range(0, n, size)]
-                parts = [model.imagine(rules, given, count, style)[0] for count in counts]
-        return join(torch.cat([part.cpu() for part in parts])).contiguous()
+                counts = self._counts(n, len(slots))
+                first = None if like is None else self._part(like, slots)[0]
+                parts = [
+                    model.generate(part).cpu()
+                    if first is None
+                    else model.follow(first.expand(len(part), -1, -1, -1, -1), part).cpu()
+                    for part in self._baseline_labels(program, evidence, n).split(counts)
+                ]
+        return wrap(join(torch.cat(parts)), self._spec.tile[2], columns or slots.columns)
 
     def edit(self, image: Picture, evidence: Terms, program: Program = None) -> Tensor:
         """Redraw an image in its own style so that the evidence holds, changing the fewest slots.
 
-        A program with more slots than the image continues it. Returns [C, H, W x slots].
+        A program with more slots than the image continues it. Returns [C, H, W].
         """
-        model = self.model
+        rules, given = self._drawing_rules(program, evidence)
+        tiles, (rows, columns) = self._part(image, rules.map)
+        if (rows - 1) * columns >= rules.slots or (rows == 1 and columns > rules.slots):
+            raise VaelError(f"The image has {rows * columns} slots, and the program {rules.slots}.")
+        drawn = restyle.edit(self._vael, rules, [given], tiles[:, : rules.slots]).cpu()
+        return wrap(join(drawn), self._spec.tile[2], columns if rows > 1 else rules.map.columns)[0]
+
+    def complete(
+        self,
+        image: Picture,
+        evidence: Terms,
+        program: Program = None,
+        missing: Any = None,
+        seed: int = 0,
+    ) -> Tensor:
+        """Keep the visible pixels, and draw the rest in the same hand so that the evidence holds.
+
+        `missing` lists slots by number or name, or is a mask with an entry for each. By default
+        the blank slots are missing. Returns [C, H, W], at the image's own size.
+        """
+        if not 0 <= seed < 2**63:
+            raise VaelError(f"The seed must be 0 or more, not {seed}.")
+        rules, given = self._drawing_rules(program, evidence)
+        spec, name, pixels = self._spec, pictures.name_of(image), self._pixels(image)
+        grid = pictures.grids(pixels, spec.tile, rules.map, name)[0]
+        tiles = pictures.tiles_of(pixels[None], grid, spec.tile)[:, : rules.slots]
+        gaps = pictures.missing_slots(missing, tiles[0], rules.circuit.layout, rules.slots)
+        if not gaps.any():
+            pictures.tell(f"{name} has no blank slot, so nothing is drawn. Name the missing ones.")
+        pictures.warn_if_unusual(tiles[:, ~gaps], spec, [name])
+        with seeded(seed):
+            on_device = tiles.to(self._device), gaps.to(self._device)
+            drawn, seen, taken = restyle.complete(self._vael, rules, given, *on_device)
+        for slot, was, now in zip(*(x.tolist() for x in (rules.slot_of, seen, taken)), strict=True):
+            if was != now and not gaps[slot]:
+                pictures.tell(
+                    f"Slot {slot} (row {slot // grid[1] + 1}, column {slot % grid[1] + 1}) looks "
+                    f"like {spec.classes[was]}, but the evidence fits best if it is "
+                    f"{spec.classes[now]}, so it is read as that."
+                )
+        return pictures.paste(image, pixels, grid, drawn[0].cpu(), gaps)
+
+    # Reading
+
+    def read(
+        self, images: Iterable[Any], program: Program = None, evidence: Terms = None
+    ) -> Reading:
+        """Read an array [N, C, H, W], a list of images, or a data set of (image, label)."""
+        model, spec, given = self.model, self._spec, _terms(evidence)
         if not isinstance(model, VAEL):
-            raise VaelError("CCVAE has no symbols to edit. Use a vael or vael-plus run.")
-        rules, slots = self._rules(model, program), self._slots(image)
-        if slots.shape[1] > rules.slots:
-            raise VaelError(f"The image has {slots.shape[1]} slots, and the program {rules.slots}.")
-        return join(model.edit(rules, _conjunction(evidence), slots)[0])[0].cpu()
+            if program is not None or given:
+                raise VaelError("CCVAE cannot take a program or evidence. Use a VAEL run.")
+            reading = Reading(spec.labels)
+            with seeded(0):
+                for tiles in self._batches(images, spec.map):
+                    reading.add_classes(model.predict(tiles))
+        else:
+            rules = model.rules
+            if program is not None:
+                rules = model.bind(load_program(program, self._limits))
+            heads = tuple(head for group in rules.circuit.groups for head in group)
+            reading = Reading(rules.circuit.queries, heads)
+            for tiles in self._batches(images, rules.map):
+                reading.add(model.read(tiles)[0], rules, given, spec, own=program is None)
+        if not len(reading):
+            raise VaelError("There is no image to read.")
+        return reading
 
     def predict(self, image: Picture, program: Program = None) -> Prediction:
-        """Read an image: its most probable label, and the most likely symbols behind it."""
-        model, labels = self.model, self._spec.labels
-        if not isinstance(model, VAEL):
-            self._baseline_labels(program, None, 1)
-            with seeded(0):
-                log_p = model.predict(self._slots(image, self._spec.slots))[0]
-            return Prediction(labels[int(log_p.argmax())], float(log_p.max().exp()), ())
-        rules = self._rules(model, program)
-        logits = model.read(self._slots(image, rules.slots))[0]
-        if program is None and not self._spec.open_labels:
-            log_p = rules.log_prob(logits.expand(len(labels), -1, -1), list(labels))
-        elif not (labels := rules.circuit.queries):
-            raise VaelError("The program has no query, so it has no label to predict. Add one.")
-        else:
-            log_p = rules.circuit(rules.facts(logits))[0]
-        label = labels[int(log_p.argmax())]
-        if program is None and self._spec.open_labels:  # a label is all the queries that hold
-            world = rules.most_likely(logits).argmax(2)
-            label = ", ".join(query for query in labels if rules.holds(world, query))
-        symbols = rules.most_likely(logits, label).argmax(2)[0].tolist()
-        probability = float(rules.log_prob(logits, label).exp())
-        return Prediction(label, probability, tuple(self._spec.classes[k] for k in symbols))
+        """Read one image: its most probable label, and the most likely symbols behind it."""
+        return self.read([image], program)[0]
 
-    def _rules(self, model: VAEL, program: Program) -> Rules:
-        if program is None:
-            return model.rules
-        if isinstance(program, Circuit):
-            return model.bind(program)
-        if isinstance(program, Path) or (program.endswith(".pl") and "\n" not in program):
-            return model.bind(Circuit.from_file(program))
-        return model.bind(Circuit.from_text(program))
+    # Arguments
+
+    @property
+    def _vael(self) -> VAEL:
+        if not isinstance(self.model, VAEL):
+            raise VaelError("CCVAE has no symbols to edit. Use a vael or vael-plus run.")
+        return self.model
+
+    def _drawing_rules(self, program: Program, evidence: Terms) -> tuple[Rules, list[str]]:
+        """The rules, and all that must hold. The first time, it says where the groups lie."""
+        rules, given = self._vael.rules, _terms(evidence)
+        if program is not None:
+            rules = self._vael.bind(
+                load_program(program, self._limits, drawing=True, evidence=given)
+            )
+        if rules.circuit.source == self._spec.program:
+            given += _terms(self._spec.constraint)
+        if rules.circuit.source not in self._described:
+            self._described.add(rules.circuit.source)
+            pictures.tell(rules.map.describe(rules.circuit))
+        return rules, given
 
     def _baseline_labels(self, program: Program, evidence: Terms, n: int) -> Tensor:
         """CCVAE knows its training labels and no logic."""
-        labels, term = self._spec.labels, "".join((_conjunction(evidence) or "").split())
+        labels, term = self._spec.labels, "".join(",".join(_terms(evidence)).split())
         if program is not None:
             raise VaelError("CCVAE cannot take a program. Use a vael or vael-plus run.")
         if not term:
@@ -166,47 +253,82 @@ class Run:
             raise VaelError(f"CCVAE takes one of its labels as evidence: {', '.join(labels)}.")
         return torch.full((n,), known.index(term), device=self._device)
 
-    def _at_once(self, n: int, slots: int) -> int:
+    def _counts(self, n: int, slots: int) -> list[int]:
+        """`n` images, in pieces that are small enough for one pass."""
         pixels = slots * torch.Size(self._spec.tile).numel()
         if n * pixels > MAX_PIXELS:
             raise VaelError(f"{n} images would pass 2 GB. Ask for {MAX_PIXELS // pixels} at most.")
-        return max(1, PIXELS_AT_ONCE // pixels)
+        size = max(1, PIXELS_AT_ONCE // pixels)
+        return [min(size, n - start) for start in range(0, n, size)]
 
-    def _slots(self, image: Picture, expected: int | None = None) -> Tensor:
-        """[1, slots, C, H, W]. The image's proportions tell its slots; it may be scaled."""
-        channels, height, width = self._spec.tile
-        name = "The image" if isinstance(image, Tensor) else str(image)
-        if not isinstance(image, Tensor):
-            pixels = read_image(Path(image), channels)
-        elif image.ndim != 3 or len(image) != channels or not image.numel():
-            raise VaelError(f"{name} has shape {list(image.shape)}, not [{channels}, H, W].")
-        elif not ((image >= 0) & (image <= 1)).all():
-            raise VaelError(f"{name} has pixels outside [0, 1]. Divide bytes by 255.")
-        else:
-            pixels = (image.cpu() * 255).round().byte()
-        exact = pixels.shape[2] / pixels.shape[1] * height / width
-        if expected is None:
-            expected = max(1, round(exact)) if self.config.per_slot else self._spec.slots
-        if abs(exact / expected - 1) > 0.08:
-            raise VaelError(
-                f"{name} is {pixels.shape[2]}x{pixels.shape[1]} pixels, but {expected} slot(s) "
-                f"side by side need {expected * width}x{height}, or those proportions."
-            )
-        pixels = pixels[:, :, : pixels.shape[2] // expected * expected]
-        return cut_tiles(pixels, expected, (height, width))[None].to(self._device) / 255
+    def _pixels(self, image: Picture) -> Tensor:
+        return as_pixels(image, self._spec.tile[0])
+
+    def _batches(self, images: Any, slots: Slots) -> Iterator[Tensor]:
+        """Whole pictures as [B, slots, C, H, W]."""
+        tile = self._spec.tile
+        if isinstance(images, str) or not hasattr(images, "__getitem__") + hasattr(
+            images, "__iter__"
+        ):
+            raise VaelError("read takes a batch of images. Put one in a list, or use predict.")
+        if getattr(images, "ndim", 4) == 3 and tile[0] == len(images) > 1:
+            images = [images]  # one colour image, not three grey ones
+        if isinstance(images, Sized) and isinstance(images, Dataset):
+            images = map(images.__getitem__, range(len(images)))
+        items = (item[0] if isinstance(item, tuple | list) else item for item in images)
+        named = ((pictures.name_of(image), self._pixels(image)) for image in items)
+        size = max(1, PIXELS_AT_ONCE // (len(slots) * torch.Size(tile).numel()))
+        for _, alike in groupby(named, lambda pair: pair[1].shape):
+            while batch := list(islice(alike, size)):
+                names, pixels = zip(*batch, strict=True)
+                grid = pictures.grids(pixels[0], tile, slots, names[0])[0]
+                tiles = pictures.tiles_of(torch.stack(pixels), grid, tile)[:, : len(slots)]
+                pictures.warn_if_unusual(tiles, self._spec, names)
+                yield tiles.to(self._device)
+
+    def _part(self, image: Picture, slots: Slots) -> tuple[Tensor, pictures.Grid]:
+        """The tiles [1, slots, C, H, W] of a picture that may have any number, and their grid.
+
+        A square may be one large slot or a board of them: the cut that redraws best wins.
+        """
+        pixels, tile, free = self._pixels(image), self._spec.tile, self.config.per_slot
+        grids = pictures.grids(pixels, tile, slots, pictures.name_of(image), part=free)
+        cuts = [pictures.tiles_of(pixels[None], grid, tile).to(self._device) for grid in grids]
+        best = min(range(len(cuts)), key=lambda k: self._misfit(cuts[k])) if free else 0
+        return cuts[best] if free else cuts[best][:, : len(slots)], grids[best]
+
+    def _misfit(self, tiles: Tensor) -> float:
+        """The share of the tiles' contrast that the model cannot redraw."""
+        model = self._vael
+        logits, z = model.read(tiles)
+        world = (logits == logits.amax(2, keepdim=True)).float()
+        error = (model.decode(z, world).sigmoid() - tiles).square().mean((2, 3, 4))
+        contrast = tiles.var((2, 3, 4))
+        return float(error[contrast > pictures.BLANK**2].sum() / contrast.sum().clamp(min=1e-9))
 
 
-def load(run: str | Path, device: str = "auto") -> Run:
-    """Open a run folder, or a shipped model by its name, such as "mnist-vael-plus"."""
+def load(
+    run: str | Path,
+    device: str = "auto",
+    encoder: nn.Module | None = None,
+    decoder: nn.Module | None = None,
+    limits: Limits | None = None,
+) -> Run:
+    """Open a run folder, or a shipped model by its name, such as "mnist-vael-plus".
+
+    A run that was trained with your own encoder or decoder needs such a module again.
+    """
     names = sorted(path.parent.name for path in PRETRAINED.glob(f"*/{run_folder.CONFIG}"))
     if run in names and not (Path(run) / run_folder.CONFIG).exists():
-        return Run(PRETRAINED / run, device)
+        run = PRETRAINED / run
     if not Path(run).is_dir():
         hint = did_you_mean(str(run), names)
         raise VaelError(f"{str(run)!r} is neither a run folder nor a shipped model.{hint}")
-    return Run(Path(run), device)
+    return Run(Path(run), device, encoder, decoder, limits)
 
 
-def _conjunction(evidence: Terms) -> str | None:
-    terms = [evidence] if isinstance(evidence, str) else evidence or []
-    return ", ".join(term.strip().removesuffix(".") for term in terms if term.strip()) or None
+def _terms(evidence: Terms) -> list[str]:
+    terms = [] if evidence is None else [evidence] if isinstance(evidence, str) else evidence
+    if not isinstance(terms, Iterable) or not all(isinstance(term, str) for term in terms):
+        raise VaelError(f"Evidence must be text such as 'sum(7)', not {evidence!r}.")
+    return [term.strip().removesuffix(".") for term in terms if term.strip()]

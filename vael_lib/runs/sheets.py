@@ -8,9 +8,11 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.utils import make_grid
 
 from vael_lib.files import write_atomically
+from vael_lib.models.slots import join
+
+GAP = 4  # pixels between the images of a sheet
 
 
 def wrap(images: Tensor, slot_width: int, columns: int | None) -> Tensor:
@@ -23,9 +25,12 @@ def wrap(images: Tensor, slot_width: int, columns: int | None) -> Tensor:
 
 def png(images: Tensor, across: int | None = None, zoom: int = 1) -> bytes:
     """One sheet of images [N, C, H, W], with white lines between them. One image stays as it is."""
-    count, channels, height, width = images.shape
-    across = across or math.ceil(math.sqrt(count * height / width))
-    sheet = make_grid(images, across, padding=4, pad_value=1.0)[:channels]
+    count, _, height, width = images.shape
+    across = min(count, across or math.ceil(math.sqrt(count * height / width)))
+    sheet = images[0]
+    if count > 1:
+        cells = F.pad(images, (GAP, 0, GAP, 0, 0, 0, 0, -count % across), value=1.0)
+        sheet = F.pad(join(cells[None], len(cells) // across)[0], (0, GAP, 0, GAP), value=1.0)
     picture = Image.fromarray((sheet * 255).round().byte().permute(1, 2, 0).squeeze(2).numpy())
     picture = picture.resize(
         (picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST

@@ -8,15 +8,15 @@ from typing import Any
 
 import pandas as pd
 
-from vael_lib.runs import pool
 from vael_lib.config import Config
 from vael_lib.errors import VaelError, did_you_mean
 from vael_lib.files import checksum, damaged, out_dir, write_atomically
+from vael_lib.runs import pool
 from vael_lib.runs.grid import Grid, checked, points, shipped_grid, size
-from vael_lib.training.profile import Profile, with_settings
 from vael_lib.runs.run_folder import METRICS, read_metrics
 from vael_lib.study.single import configure
 from vael_lib.tasks.catalog import load_task
+from vael_lib.training.profile import Profile, with_settings
 
 __all__ = ["points", "rank", "shipped_grid", "sweep"]
 

@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from vael_lib.logic.circuit import Circuit
-from vael_lib.models.base import join
-from vael_lib.study.plots import COLOURS, NAMES, PAGE, grid, grids, name_of
+from vael_lib.models.slots import join
 from vael_lib.randomness import seeded
 from vael_lib.runs.run import Run
+from vael_lib.study.plots import COLOURS, NAMES, PAGE, grid, grids, name_of
 from vael_lib.tasks.task import Split
 
 

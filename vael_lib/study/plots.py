@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from vael_lib.evaluation.metrics import generate
-from vael_lib.models.base import join
+from vael_lib.models.slots import join
 from vael_lib.randomness import seeded
 from vael_lib.runs.run import Run
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from vael_lib.files import read_json, write_json
-from vael_lib.runs.run_folder import FORMAT_VERSION
 from vael_lib.runs.run import Run
+from vael_lib.runs.run_folder import FORMAT_VERSION
 
 
 def write_result(folder: Path, experiment: str, run: Run) -> Path:

@@ -4,17 +4,17 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from vael_lib.runs import jobs
-from vael_lib.study import plots
 from vael_lib.config import Config
 from vael_lib.devices import pick_device
 from vael_lib.files import out_dir, write_atomically
+from vael_lib.runs import jobs
 from vael_lib.runs.pool import WORTH_AN_ESTIMATE, duration
-from vael_lib.training.profile import Profile, with_settings
-from vael_lib.runs.run_folder import folder_of
 from vael_lib.runs.run import Run
+from vael_lib.runs.run_folder import folder_of
+from vael_lib.study import plots
 from vael_lib.tasks.catalog import BUILT_IN, load_task
 from vael_lib.training.loop import estimate_seconds, total_steps
+from vael_lib.training.profile import Profile, with_settings
 
 TAUGHT_PER_BATCH = 4
 

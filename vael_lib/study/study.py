@@ -9,20 +9,20 @@ import pandas as pd
 from IPython.display import Image, Markdown, display
 from matplotlib.figure import Figure
 
-from vael_lib.runs import jobs
 from vael_lib.config import Config
 from vael_lib.devices import pick_device
 from vael_lib.errors import VaelError, did_you_mean
 from vael_lib.files import out_dir, shipped, write_atomically
-from vael_lib.study.plots import render, stamped
+from vael_lib.runs import jobs
 from vael_lib.runs.pool import run_all
-from vael_lib.training.profile import Profile
-from vael_lib.study.results import read_results, result_files, stamp, write_result
-from vael_lib.runs.run_folder import folder_of
 from vael_lib.runs.run import Run, load
+from vael_lib.runs.run_folder import folder_of
+from vael_lib.study.plots import render, stamped
+from vael_lib.study.results import read_results, result_files, stamp, write_result
 from vael_lib.tasks.catalog import load_task
 from vael_lib.tasks.judges import Judge
 from vael_lib.tasks.task import Task
+from vael_lib.training.profile import Profile
 
 PARAMETERS = ("profile", "seeds", "out", "pretrained", "device", "scheduler")
 

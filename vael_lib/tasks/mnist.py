@@ -1,16 +1,18 @@
 """Rows of MNIST digits, labelled only with a sum."""
 
+import re
+from collections.abc import Sequence
+from itertools import chain
+
 import torch
 from torch import Tensor
 
 from vael_lib.errors import VaelError
-from vael_lib.files import cached, checksum
 from vael_lib.randomness import seeded
 from vael_lib.tasks.mnist_source import Digits, load_digits
 from vael_lib.tasks.task import Split, Task, program
 
-SPLITS = ("train", "val", "test")
-LENGTH = 4  # of each number in a long sum
+LENGTH = 4  # of each number in long_sum.pl
 
 
 def two_digits(fraction: float, images_per_pair: int | None) -> Task:
@@ -27,13 +29,14 @@ def _pairs(
     name: str, values: int, sizes: tuple[int, ...], fraction: float, images_per_pair: int | None
 ) -> Task:
     digits, pairs = load_digits(), values**2
-    key = checksum([digits.values])[:12]
-    index = cached(f"{name}-{key}", lambda: _draw_pairs(digits, values, sizes))
     splits = []
-    for split in SPLITS:
-        rows = index[split][: max(pairs, round(fraction * len(index[split])))]
-        symbols = digits.values[rows]
-        splits.append(Split(digits.images, rows, symbols.sum(1), symbols))
+    with seeded(0):
+        for pool, size in zip(digit_pools(digits), sizes, strict=True):
+            pair = torch.arange(size) % pairs  # so the first k x pairs rows hold k of each pair
+            rows = draw_rows(digits.values, pool, torch.stack([pair // values, pair % values], 1))
+            rows = rows[: max(pairs, round(fraction * size))]
+            symbols = digits.values[rows]
+            splits.append(Split(digits.images, rows, symbols.sum(1), symbols))
     train, val, test = splits
     if images_per_pair:
         if images_per_pair * pairs > sizes[0]:
@@ -56,52 +59,50 @@ def _pairs(
     )
 
 
-def _draw_pairs(digits: Digits, values: int, sizes: tuple[int, ...]) -> dict[str, Tensor]:
-    """Indices of source digits, [N, 2] a split. No source digit serves two splits.
-
-    Rows go through the pairs in turn, so the first k x pairs rows hold k images of each pair.
-    """
-    index = {}
-    with seeded(0):
-        order, cut = torch.randperm(digits.n_train), digits.n_train * 5 // 6
-        pools = order[:cut], order[cut:], torch.arange(digits.n_train, len(digits.values))
-        for split, pool, size in zip(SPLITS, pools, sizes, strict=True):
-            pair = torch.arange(size) % values**2
-            wanted = torch.stack([pair // values, pair % values], 1)
-            index[split] = torch.empty_like(wanted)
-            for value in range(values):  # use every digit once before any is used twice
-                own, places = pool[digits.values[pool] == value], wanted == value
-                count = int(places.sum())
-                rounds = [own[torch.randperm(len(own))] for _ in range(count // len(own) + 1)]
-                index[split][places] = torch.cat(rounds)[:count]
-    return index
+def digit_pools(digits: Digits) -> tuple[Tensor, Tensor, Tensor]:
+    """The source digits for training, validation and test. None serves two splits."""
+    order, cut = torch.randperm(digits.n_train), digits.n_train * 5 // 6
+    return order[:cut], order[cut:], torch.arange(digits.n_train, len(digits.values))
 
 
-def long_sums(fraction: float) -> Task:
-    """Two 4-digit numbers, labelled with the digits of their sum. Each digit is used once."""
+def draw_rows(values: Tensor, pool: Tensor, wanted: Tensor) -> Tensor:
+    """For each wanted value a member of the pool that has it. All serve once before any twice."""
+    rows = torch.empty_like(wanted)
+    for value in wanted.unique():
+        own, places = pool[values[pool] == value], wanted == value
+        count = int(places.sum())
+        rounds = [own[torch.randperm(len(own))] for _ in range(count // len(own) + 1)]
+        rows[places] = torch.cat(rounds)[:count]
+    return rows
+
+
+def long_sums(fraction: float, length: int = LENGTH) -> Task:
+    """Two numbers of `length` digits, labelled with the digits of their sum. No digit is reused."""
     digits = load_digits()
     with seeded(0):
         known = torch.randperm(digits.n_train)
         unseen = digits.n_train + torch.randperm(len(digits.values) - digits.n_train)
     known, unseen = (
-        torch.stack(pool.split(2 * LENGTH)[: len(pool) // (2 * LENGTH)]) for pool in (known, unseen)
+        torch.stack(pool.split(2 * length)[: len(pool) // (2 * length)]) for pool in (known, unseen)
     )
-    held = len(known) // 30
+    held = max(1, len(known) // 30)
+    least = max(2, 32 // length)
     parts = [
-        rows[: max(8, round(fraction * len(rows)))] for rows in (known[held:], known[:held], unseen)
+        rows[: max(least, round(fraction * len(rows)))]
+        for rows in (known[held:], known[:held], unseen)
     ]
-    place = 10 ** torch.arange(LENGTH - 1, -1, -1).repeat(2)
-    totals, labels = (digits.values[torch.cat(parts)] * place).sum(1).unique(return_inverse=True)
+    totals = [[add(row) for row in digits.values[rows].tolist()] for rows in parts]
+    places = {total: n for n, total in enumerate(sorted(set(chain(*totals))))}
     train, val, test = (
-        Split(digits.images, rows, own, digits.values[rows])
-        for rows, own in zip(parts, labels.split([len(rows) for rows in parts]), strict=True)
+        Split(digits.images, rows, torch.tensor([places[t] for t in own]), digits.values[rows])
+        for rows, own in zip(parts, totals, strict=True)
     )
     return Task(
-        name="mnist-long",
+        name="mnist-long" + str(length) * (length != LENGTH),
         source=digits.source,
-        program=program("long_sum"),
+        program=long_sum_program(length),
         classes=tuple(map(str, range(10))),
-        labels=tuple(result_digits(total) for total in totals.tolist()),
+        labels=tuple(result_digits(total, length) for total in places),
         train=train,
         val=val,
         test=test,
@@ -111,6 +112,21 @@ def long_sums(fraction: float) -> Task:
     )
 
 
-def result_digits(total: int) -> str:
+def add(row: Sequence[int]) -> int:
+    """The sum of the two numbers whose digits stand in the halves of a row."""
+    text, length = "".join(map(str, row)), len(row) // 2
+    return int(text[:length]) + int(text[length:])
+
+
+def long_sum_program(length: int) -> str:
+    """long_sum.pl, for numbers of any length."""
+    text = program("long_sum")
+    if length == LENGTH:
+        return text
+    rules = "\n".join(line for line in text.splitlines() if not line.startswith("%"))
+    return re.sub(r"(?<=[ (])4(?=,)", str(length), rules).replace("+ 3,", f"+ {length - 1},")
+
+
+def result_digits(total: int, length: int = LENGTH) -> str:
     """A sum as evidence for long_sum.pl."""
-    return ", ".join(f"result({i},{d})" for i, d in enumerate(f"{total:0{LENGTH + 1}}"))
+    return ", ".join(f"result({i},{d})" for i, d in enumerate(f"{total:0{length + 1}}"))

@@ -9,38 +9,45 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from vael_lib.config import Config
 from vael_lib.devices import keep_freed_memory, provenance
 from vael_lib.errors import VaelError
 from vael_lib.files import read_tensors, write_tensors
-from vael_lib.models.base import Autoencoder, Batch, Spec
+from vael_lib.models import elbo
+from vael_lib.models.autoencoder import Autoencoder, Batch
 from vael_lib.models.build import build_model
+from vael_lib.models.spec import Spec
 from vael_lib.randomness import rng_state, seeded, set_rng_state
 from vael_lib.tasks.task import Split, Task
 
 SAVE_SECONDS = 8.0  # between saves, unless a save costs more than a sixtieth of that
 NOTES = ("step", "seconds", "cpu_seconds", "history")  # the state that is not tensors
-PRIOR_TILES = 20_000  # at most, to fit a prior on
+PRIOR_TILES = 30_000  # at most, to fit a prior on
 PIXELS_AT_ONCE = 1_000_000  # outside training, to bound memory
 
 Watch = Callable[["Trainer"], None]
 
 
 def spec_of(task: Task) -> Spec:
-    channels, height, width = task.train.tiles.shape[1:]
-    slots = task.train.index.shape[1]
-    logic = task.classes, task.labels, task.program, task.constraint, task.open_labels
-    return Spec((channels, height, width), slots, *logic)
+    return task.spec
 
 
 def total_steps(config: Config, task: Task) -> int:
-    return config.steps or config.epochs * max(1, len(task.train) // config.batch_size)
+    steps = config.epochs * max(1, len(task.train) // config.batch_size)
+    least, most = config.steps_between or (steps, steps)
+    return config.steps or max(least, min(steps, most))
 
 
 def rows_at_once(spec: Spec) -> int:
     return max(1, PIXELS_AT_ONCE // (math.prod(spec.tile) * spec.slots))
+
+
+def some(split: Split, count: int | None) -> Split:
+    """A fixed random choice of rows, since a split may be sorted by label."""
+    rows = torch.randperm(len(split), generator=torch.Generator().manual_seed(0))
+    return split[rows[:count].sort().values.to(split.index.device)]
 
 
 def batches(split: Split, model: Autoencoder) -> list[Split]:
@@ -52,16 +59,23 @@ def batches(split: Split, model: Autoencoder) -> list[Split]:
 class Trainer:
     """Adam on the model's weighted terms, keeping the weights that validate best."""
 
-    def __init__(self, config: Config, task: Task, device: torch.device) -> None:
+    def __init__(
+        self,
+        config: Config,
+        task: Task,
+        device: torch.device,
+        encoder: nn.Module | None = None,
+        decoder: nn.Module | None = None,
+    ) -> None:
         self.config, self.device = config, device
         if config.taught_per_batch and not len(task.taught):
             raise VaelError(f"taught_per_batch needs true symbols, and {task.name} offers none.")
         if len(task.train) < 2:
             raise VaelError(f"{task.name} has too few images: training needs two or more.")
         keep_freed_memory()
-        self.model = build_model(config, spec_of(task)).to(device)
+        self.model = build_model(config, task.spec, encoder, decoder).to(device)
         self.train, self.taught = task.train.to(device), task.taught.to(device)
-        self.val = task.val[: config.val_images].to(device)
+        self.val = some(task.val, config.val_images).to(device)
         self.optimiser = torch.optim.AdamW(
             self.model.parameters(), config.lr, weight_decay=config.weight_decay, fused=True
         )
@@ -74,7 +88,7 @@ class Trainer:
         self.machine = provenance(device)
         self.history: list[dict[str, float]] = []
         self.best: dict[str, Tensor] = {}
-        self.names = list(self.model.weights())
+        self.names = list(elbo.weights(config))
         self.sums = torch.zeros(len(self.names), device=device)  # since the last validation
         self.broken = torch.zeros_like(self.sums, dtype=torch.bool)  # the first non-finite terms
         self._order: tuple[int, Tensor] | None = None
@@ -90,12 +104,8 @@ class Trainer:
                 if state_file and state_file.exists():
                     self._restore(state_file)
                 self._loop(state_file, watch)
-                self.model.load_state_dict(self.best)
-                self.model.eval()
-                with torch.no_grad(), self._timed():
-                    rows = self.train[: PRIOR_TILES // self.model.spec.slots]
-                    pieces = batches(rows, self.model)
-                    self.model.finish(Batch(part.images(), part.labels) for part in pieces)
+            self.model.load_state_dict(self.best)
+            self.finish()
         finally:
             torch.set_num_threads(threads)
         return self.model
@@ -117,6 +127,14 @@ class Trainer:
                 self._save(state_file)
                 save_at = now + max(SAVE_SECONDS, 60 * (time.perf_counter() - now))
 
+    def finish(self) -> None:
+        """Leave training mode, and fit the prior if it is one that learns."""
+        if not self.model.eval().prior.fitted:
+            return
+        pieces = batches(some(self.train, 1 + PRIOR_TILES // self.model.spec.slots), self.model)
+        with self._timed():
+            self.model.fit_prior(Batch(part.images(), part.labels) for part in pieces)
+
     @contextmanager
     def _timed(self) -> Iterator[None]:
         wall, cpu = time.perf_counter(), time.process_time()
@@ -128,8 +146,7 @@ class Trainer:
         """One step. It never waits for the device: losses are checked before each save."""
         for group in self.optimiser.param_groups:
             group["lr"] = self._rate()
-        terms, weights = self.model.terms(self._batch()), self.model.weights(self.step)
-        loss = torch.stack([weights[name] * term for name, term in terms.items()]).sum()
+        loss, terms = self.model.objective(self._batch(), elbo.Stage(self.step, self.total))
         self.optimiser.zero_grad()
         loss.backward()
         self.optimiser.step()
@@ -164,13 +181,12 @@ class Trainer:
     @torch.no_grad()
     def _validate(self) -> None:
         self._check_finite()
-        model, weights = self.model.eval(), self.model.weights()
+        model = self.model.eval()
         objective = right = 0.0
         with seeded(0):
             for part in batches(self.val, model):
                 images = part.images()
-                terms = model.terms(Batch(images, part.labels))
-                objective += len(part) * sum(weights[k] * float(v) for k, v in terms.items())
+                objective += len(part) * float(model.objective(Batch(images, part.labels)).loss)
                 right += int(model.agrees(images, part.labels).sum())
         model.train()
         if not math.isfinite(objective):

@@ -1,0 +1,68 @@
+"""Drawing in the style of a given image: editing it, completing it, or imitating it."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from vael_lib.logic.circuit import EvidenceLike
+from vael_lib.models.plus import TRIES, Model, legible
+from vael_lib.models.rules import Rules
+
+EDIT_COST = 1e3  # in nats: far above any difference between the encoder's logits
+
+
+def imitate(model: Model, rules: Rules, world: Tensor, seen: Tensor, z: Tensor) -> Tensor:
+    """Draw worlds with the codes `z` [B, views, z] of slots that showed the classes `seen`.
+
+    The slots' styles repeat across the new slots. Where one is not legible, less of it is taken.
+    """
+    config, symbols = model.config, world.argmax(2)
+    z = repeated(z, rules.slots if config.per_slot else 1).expand(len(world), -1, -1)
+    if not config.per_slot or config.tie_style:
+        return model.decode(z, world).sigmoid()
+    seen = repeated(seen, rules.slots)
+    return legible(
+        model,
+        rules,
+        world,
+        lambda attempt: model.prior.carry(z, seen, symbols, 1 - attempt / TRIES),
+    )
+
+
+def edit(model: Model, rules: Rules, evidence: EvidenceLike, images: Tensor) -> Tensor:
+    """Redraw images in their own style so that the evidence holds, changing the fewest symbols.
+
+    Slots of the program beyond those of the images are free.
+    """
+    logits, z = model.read(images)
+    shown = logits.shape[1]
+    logits = F.pad(logits, (0, 0, 0, rules.slots - shown))
+    seen = rules.world(rules.symbols(logits))[:, :shown]
+    logits[:, :shown] += EDIT_COST * seen
+    return imitate(model, rules, rules.most_likely(logits, evidence), seen.argmax(2), z)
+
+
+def complete(
+    model: Model, rules: Rules, evidence: list[str], image: Tensor, missing: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Draw one image [1, slots, C, H, W] again, with new symbols in its `missing` [slots].
+
+    Returns the drawing, the symbols that the image seems to show, and those that were drawn.
+    """
+    logits, z = model.read(image)
+    logits = logits.masked_fill(missing[:, None], 0.0)
+    reading = rules.most_likely(logits, [evidence])
+    heads = [head for group in rules.circuit.groups for head in group]
+    kept = rules.facts(reading.masked_fill(missing[:, None], 0.0))[0].nonzero().flatten().tolist()
+    world = rules.sample(logits, [evidence + [heads[fact] for fact in kept]])
+    seen = reading.argmax(2)
+    if missing.all():
+        z = model.prior.sample(seen[:, : 1 if model.config.tie_style else z.shape[1]])
+    elif model.config.per_slot:
+        seen, z = seen[:, ~missing], z[:, ~missing]
+    return imitate(model, rules, world, seen, z), rules.symbols(logits)[0], rules.symbols(world)[0]
+
+
+def repeated(x: Tensor, count: int) -> Tensor:
+    """Repeat [B, n, ...] along its second dimension until that has `count` entries."""
+    return x[:, torch.arange(count, device=x.device) % x.shape[1]]
