@@ -10,6 +10,7 @@ from PIL import ExifTags, Image
 
 from vael_lib.errors import VaelError
 from vael_lib.models.slots import Slots, join
+from vael_lib.study.check import check
 from vael_lib.tasks.folder import load_folder
 from vael_lib.tasks.own import tiles as tiles_module
 from vael_lib.tasks.task import UNKNOWN
@@ -380,3 +381,16 @@ def test_bad_splits_and_truths(make, capsys):
     assert all(text in why for text, why in zip(expected, problems.values(), strict=True))
     load_folder(make([f"{row(n)},A" for n in range(4)], name="other", header="image,label,split"))
     assert "not used: split." in capsys.readouterr().err
+
+
+def test_check_reports_and_draws_outside_the_folder(make, tmp_path, capsys):
+    program = OBJECTS.replace("dark", "'$^$'").replace("[b, a]", "[b], [a]")
+    folder = make([f"{n}.png,{n % 2}" for n in range(10)], program, (16, 4), header="image,label")
+    before = set(folder.rglob("*"))
+    path = check(folder, tmp_path / "out")
+    report = capsys.readouterr().out
+    assert "Slots (2x1, in reading order): shape(b,_) & tint(b,_) | shape(a,_)" in report
+    assert "8 to train, 1 to validate" in report
+    assert "keep every label: 8, the truth included. One-to-one: 4." in report
+    assert report.splitlines()[-1] == str(path) == str(tmp_path / "out" / "checks" / "sums.png")
+    assert path.read_bytes().startswith(b"\x89PNG") and set(folder.rglob("*")) == before

@@ -21,8 +21,8 @@ class Pairs:
     """Images and their labels, as a data set."""
 
     def __init__(self, images: Any, labels: Any) -> None:
-        count = _length(images, "The images")
-        if count != _length(labels, "The labels"):
+        count = length(images, "The images")
+        if count != length(labels, "The labels"):
             raise VaelError(
                 f"There are {count:,} images and {len(labels):,} labels. Give one each."
             )
@@ -56,8 +56,8 @@ def read_dataset(
     scene: Scene, dataset: Any, symbols: Any, truth: Any, test: Any, test_truth: Any
 ) -> dict[str, Any]:
     """The fields of a Task. One error lists all the rows that need mending."""
-    count = _length(dataset, "The data set")
-    extra = 0 if test is None else _length(test, "The test set")
+    count = length(dataset, "The data set")
+    extra = 0 if test is None else length(test, "The test set")
     columns = len(scene.groups)
     taught = table(symbols, count, columns, "symbols") + [()] * extra
     known = table(truth, count, columns, "truth") + table(test_truth, extra, columns, "test_truth")
@@ -106,7 +106,7 @@ def _by_position(values: Any) -> Any:
     return values.to_numpy() if hasattr(values, "to_numpy") else values
 
 
-def _length(items: Any, name: str) -> int:
+def length(items: Any, name: str) -> int:
     if isinstance(items, str) or not (isinstance(items, Sized) and hasattr(items, "__getitem__")):
         raise VaelError(
             f"{name} must have a length and numbered items, which a {type(items).__name__} lacks. "

@@ -1,0 +1,268 @@
+"""Reasoning shortcuts: the ways to misread symbols that keep every label. See docs/shortcuts.md."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache
+from itertools import chain, combinations, groupby, islice, product
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vael_lib.errors import VaelError
+from vael_lib.evaluation.maps import Domains, Maps, Tables
+from vael_lib.logic.limits import Limits
+from vael_lib.models.slots import Slots
+from vael_lib.tasks.own.arrays import length, table
+from vael_lib.tasks.own.messages import some
+from vael_lib.tasks.own.scene import Program, Scene
+from vael_lib.tasks.task import UNKNOWN, Task
+
+SECONDS = 4.0  # of CPU time, after which the counts are bounds
+MAX_WORLDS, MAX_LABELS = 10_000, 500  # that are checked
+MAX_SYMBOLS = 100
+MAX_WORK = 100_000  # for one world: the ways to read its symbols, times the groups
+BATCH = 512  # worlds that the circuit sees at once
+EXAMPLES = 3
+
+Case = tuple[tuple[int, ...], str]  # a true world as a row of symbols, and its label
+
+
+@dataclass(frozen=True)
+class Shortcuts:
+    """A map reads each symbol as some symbol, the same in every slot."""
+
+    count: int  # the maps that keep every label, the identity included
+    one_to_one: int  # those of them that use every symbol
+    examples: tuple[dict[str, str], ...]  # a few, as the symbols that they misread
+    to_label: tuple[str, ...]  # a smallest set of symbols whose labelling leaves only the identity
+    to_label_one_to_one: tuple[str, ...]  # the same, among the one-to-one maps
+    exact: bool  # otherwise the counts are upper bounds, and the examples only candidates
+    assumes: str
+
+    def __str__(self) -> str:
+        count, one_to_one = (
+            "at most " * (not self.exact) + (f"{n:,}" if n < 10**15 else f"{Decimal(n):.2e}")
+            for n in (self.count, self.one_to_one)
+        )
+        lines = [
+            f"Maps of the symbols that keep every label: {count}, the truth included. "
+            f"One-to-one: {one_to_one}."
+        ]
+        for example in self.examples:
+            moves = ", ".join(f"{true} as {read}" for true, read in example.items())
+            lines.append(f"  {'A shortcut reads' if self.exact else 'Not ruled out:'} {moves}")
+        if not self.to_label:
+            return "\n".join([*lines, "No other map of the symbols fits.", self.assumes])
+        lines.append(f"To leave only the truth, give true symbols for {', '.join(self.to_label)}.")
+        if self.to_label_one_to_one != self.to_label:
+            fewer = ", ".join(self.to_label_one_to_one) or "the labels alone"
+            lines.append(f"If the model must use every symbol, {fewer} will do.")
+        return "\n".join([*lines, self.assumes])
+
+
+def shortcuts(
+    program: Program, worlds: Any = None, *, limits: Limits | None = None, seconds: float = SECONDS
+) -> Shortcuts:
+    """Count the maps of the symbols that keep every query's answer in every true world.
+
+    `worlds` holds the true worlds that training shows: rows of symbols in picture order, such as
+    [(0, 6), (2, 8)], or one-hot rows as `Circuit.worlds` gives. None means every world.
+    """
+    scene = Scene(program, limits)
+    circuit, complete = scene.circuit, True
+    if not circuit.queries:
+        raise VaelError("The program has no query, so a world has no label. Add query(...).")
+    if worlds is not None:
+        rows = _given_worlds(scene, worlds)
+        assumes = f"This assumes that training shows the {len(rows):,} given worlds, and no others."
+    else:
+        possible = circuit(torch.zeros(1, len(scene.class_of_fact)))[0] > -1e10
+        queries = [query for query, ok in zip(circuit.queries, possible, strict=True) if ok]
+        listed = _listed(scene, [None])
+        complete = listed is not None
+        rows = torch.tensor([row for row, _ in listed or _sampled(scene, [None, *queries])])
+        assumes = "This assumes that training shows every world."
+    complete &= len(rows) <= MAX_WORLDS
+    rows = rows[:MAX_WORLDS]
+    cases = zip(map(tuple, rows.tolist()), _labels(scene, rows), strict=True)
+    return _count(scene, set(cases), complete, (), assumes, seconds)
+
+
+def task_shortcuts(task: Task, taught: bool = True, seconds: float = SECONDS) -> Shortcuts:
+    """The shortcuts that a task's training split leaves. `taught` counts its Eq. 15 symbols in."""
+    train = task.train
+    scene = Scene(task.program, task.limits, task.layout or Slots.in_a_row(train.index.shape[1]))
+    labels = [
+        f"({label}), {task.constraint}" if task.constraint else label for label in task.labels
+    ]
+    renamed = torch.tensor([*map(scene.classes.index, task.classes), UNKNOWN])
+    symbols = renamed[train.symbols]
+    known = (symbols != UNKNOWN).all(1)
+    if known.float().mean() >= 0.9:  # a few rows may be taught in part
+        own = [labels[label] for label in train.labels[known].tolist()]
+        cases = set(zip(map(tuple, symbols[known].tolist()), own, strict=True))
+        complete = bool(known.all())
+        assumes = f"This rests on the true symbols of {int(known.sum()):,} training images."
+    else:
+        own = [labels[label] for label in train.labels.unique().tolist()]
+        listed = _listed(scene, own)
+        cases, complete = set(listed or _sampled(scene, own[:MAX_LABELS])), listed is not None
+        assumes = (
+            "The true symbols are unknown, so this assumes that training shows every world that "
+            "fits one of its labels. If some never occur, there may be more shortcuts."
+        )
+    fixed = sorted(set(symbols[task.taught].flatten().tolist()) - {UNKNOWN}) if taught else []
+    if fixed:
+        assumes += f" The taught symbols are read truly: {some([scene.classes[s] for s in fixed])}."
+    return _count(scene, cases, complete, fixed, assumes, seconds)
+
+
+# The true worlds and their labels
+
+
+def _given_worlds(scene: Scene, worlds: Any) -> Tensor:
+    count, columns = length(worlds, "The worlds"), len(scene.groups)
+    if isinstance(worlds, Tensor | np.ndarray) and worlds.shape[1:] == scene.class_of_fact.shape:
+        facts = torch.as_tensor(worlds).cpu().float()
+    else:
+        cells = set(table(worlds, count, columns, "worlds"))
+        facts = scene.facts(torch.tensor([[*map(scene.symbol, range(columns), c)] for c in cells]))
+    if not all(scene.circuit.holds(part, None).all() for part in facts.split(BATCH)):
+        raise VaelError(
+            "Each world needs one symbol for every group, and must obey the program's own evidence."
+        )
+    return scene.symbols(facts).unique(dim=0)
+
+
+def _listed(scene: Scene, labels: Sequence[str | None]) -> list[Case] | None:
+    """Every world that fits each label, unless they are too many."""
+    cases: list[Case] = []
+    try:
+        if len(labels) > MAX_LABELS:
+            return None
+        scene.circuit.condition(list(labels))  # compiles them all at once
+        for label in labels:
+            rows = scene.symbols(scene.circuit.worlds(label)).tolist()
+            cases += [(tuple(row), label or "") for row in rows]
+            if len(cases) > MAX_WORLDS:
+                return None
+    except VaelError:  # past one of the circuit's limits
+        return None
+    return cases
+
+
+def _sampled(scene: Scene, labels: Sequence[str | None]) -> list[Case]:
+    """Worlds that fit the labels. Each favours a few symbols, which makes it cheap to check."""
+    generator = torch.Generator().manual_seed(0)
+    favour = torch.rand(BATCH, len(scene.classes), generator=generator)
+    logits = favour[:, scene.class_of_fact] * torch.linspace(1, 40, BATCH)[:, None]
+    own = [labels[row % len(labels)] for row in range(BATCH)]
+    rows = scene.symbols(scene.circuit.sample(logits, own, generator=generator)).tolist()
+    return [(tuple(row), label or "") for row, label in zip(rows, own, strict=True)]
+
+
+@torch.no_grad()
+def _labels(scene: Scene, rows: Tensor) -> Iterator[str]:
+    """Each world's answers to the queries, as evidence. Those that chance decides are left out."""
+    queries = scene.circuit.queries
+    for part in rows.split(BATCH):
+        for answers in scene.circuit((scene.facts(part) - 1) * 1e6).exp().tolist():
+            sure = [
+                (q, p > 0.5) for q, p in zip(queries, answers, strict=True) if p * (1 - p) < 1e-6
+            ]
+            yield ", ".join(query if holds else f"\\+{query}" for query, holds in sure) or "true"
+
+
+# Counting
+
+
+def _count(
+    scene: Scene,
+    cases: set[Case],
+    complete: bool,
+    fixed: Collection[int],
+    assumes: str,
+    seconds: float,
+) -> Shortcuts:
+    deadline, names = time.process_time() + seconds, scene.classes
+    if len(names) > MAX_SYMBOLS:
+        size, free = len(names), tuple(name for s, name in enumerate(names) if s not in fixed)
+        return Shortcuts(
+            size ** len(free), math.factorial(len(free)), (), free, free, not free, assumes
+        )
+    domains = [(s,) if s in fixed else _domain(scene, s) for s in range(len(names))]
+    maps, tables, checked = _keep_labels(scene, domains, cases, deadline)
+    for a, b in combinations(range(len(names)), 2):
+        if not (differ := np.not_equal.outer(domains[a], domains[b])).all():
+            tables[a, b] = tables.get((a, b), True) & differ
+    injective = maps if maps.count == 1 else Maps(domains, tables)
+    others = (m for m in maps.shortcuts() if sorted(m) != sorted(m.values()))
+    examples = [*islice(injective.shortcuts(), EXAMPLES)]
+    examples += islice(others, EXAMPLES - len(examples))
+    labelled = [
+        tuple(names[s] for s in m.to_label(deadline + seconds / 4)) for m in (maps, injective)
+    ]
+    seen = {*fixed, *chain.from_iterable(row for row, _ in cases)}
+    if complete and (unseen := [name for s, name in enumerate(names) if s not in seen]):
+        assumes += f" No world shows {some(unseen)}, which may be read as anything."
+    orders = math.prod(math.perm(len(d), alike) for d, alike in Counter(domains).items())
+    return Shortcuts(
+        count=maps.count,
+        one_to_one=min(injective.count, maps.count, orders),
+        examples=tuple({names[a]: names[b] for a, b in example.items()} for example in examples),
+        to_label=labelled[0],
+        to_label_one_to_one=min(labelled[::-1], key=len),
+        exact=maps.count == 1 or (complete and checked and maps.exact and injective.exact),
+        assumes=assumes,
+    )
+
+
+def _domain(scene: Scene, symbol: int) -> tuple[int, ...]:
+    """A symbol can be read as whatever all the groups that have it can show."""
+    groups = [set(options) for options in scene.options if symbol in options]
+    return tuple(sorted(set.intersection(*groups)))
+
+
+def _keep_labels(
+    scene: Scene, domains: Domains, cases: set[Case], deadline: float
+) -> tuple[Maps, Tables, bool]:
+    """The maps that keep the labels, their tables, and whether every case was checked.
+
+    Worlds with few distinct symbols are cheap, so they come first. They often leave only one map.
+    """
+    tables: Tables = {}
+    cheap = [
+        (row, label)
+        for row, label in sorted(cases, key=lambda case: (len(set(case[0])), case))[:MAX_WORLDS]
+        if math.prod(len(domains[s]) for s in set(row)) * len(row) <= MAX_WORK
+    ]
+    labels = list(dict.fromkeys(label for _, label in cheap))[:MAX_LABELS]
+    given = scene.circuit.condition(labels or None)
+
+    @cache
+    def keeps(label: int, pattern: tuple[int, ...], own: tuple[tuple[int, ...], ...]) -> np.ndarray:
+        """Which readings of a world's distinct symbols keep the label. `pattern` places them."""
+        rows = torch.tensor(list(product(*own)))[:, pattern]
+        parts = [scene.circuit.holds(scene.facts(part), given[label]) for part in rows.split(BATCH)]
+        return torch.cat(parts).reshape(*map(len, own)).numpy()
+
+    maps, checked = Maps(domains, tables), 0
+    for _, level in groupby(cheap, key=lambda case: len(set(case[0]))):
+        for row, label in level:
+            if label in labels and time.process_time() < deadline:
+                symbols = list(dict.fromkeys(row))
+                pattern, own = tuple(map(symbols.index, row)), tuple(domains[s] for s in symbols)
+                allowed = keeps(labels.index(label), pattern, own).transpose(np.argsort(symbols))
+                scope = tuple(sorted(symbols))
+                tables[scope] = tables.get(scope, True) & allowed
+                checked += 1
+        maps = Maps(domains, tables)
+        if maps.count == 1 or time.process_time() > deadline:
+            break
+    return maps, tables, checked == len(cases)
