@@ -55,12 +55,14 @@ def complete(
     heads = [head for group in rules.circuit.groups for head in group]
     kept = rules.facts(reading.masked_fill(missing[:, None], 0.0))[0].nonzero().flatten().tolist()
     world = rules.sample(logits, [evidence + [heads[fact] for fact in kept]])
-    seen = reading.argmax(2)
+    looks = rules.symbols(logits)
+    seen = rules.world(looks).argmax(2)
     if missing.all():
+        seen = world.argmax(2)
         z = model.prior.sample(seen[:, : 1 if model.config.tie_style else z.shape[1]])
     elif model.config.per_slot:
         seen, z = seen[:, ~missing], z[:, ~missing]
-    return imitate(model, rules, world, seen, z), rules.symbols(logits)[0], rules.symbols(world)[0]
+    return imitate(model, rules, world, seen, z), looks[0], rules.symbols(world)[0]
 
 
 def repeated(x: Tensor, count: int) -> Tensor:

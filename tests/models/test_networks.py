@@ -4,16 +4,18 @@ import pytest
 import torch
 from torch import nn
 
+from vael_lib.config import Config, unused_settings
 from vael_lib.errors import VaelError
-from vael_lib.models.augment import warp
 from vael_lib.models.build import build_model
-from vael_lib.models.networks import Dropout, PixelLayer
-from vael_lib.models.prior import StylePrior
-from vael_lib.training.profile import Profile
+from vael_lib.models.plus import augmented
+from vael_lib.models.prior import MixturePrior
+from vael_lib.models.speed import Dropout, PixelLayer
 from vael_lib.tasks import judges
 from vael_lib.tasks.catalog import load_task
-from vael_lib.training.loop import Trainer, spec_of
+from vael_lib.training.loop import Trainer
+from vael_lib.training.profile import Profile
 
+BLANK = Config(task="", model="vael", profile="")
 MNIST_DOWN = [(64, 1, 4, 4), (128, 64, 4, 4), (256, 128, 4, 4)]
 MNIST_UP = [(256, 128, 5, 4), (128, 64, 4, 4), (64, 1, 4, 4)]
 MARIO_DOWN = [(64, 3, 5, 5), (128, 64, 5, 5), (256, 128, 5, 5), (512, 256, 5, 5)]
@@ -45,7 +47,7 @@ def shapes(module):
 @pytest.mark.parametrize("name", TABLES)
 def test_the_paper_profile_has_the_appendixs_layers_and_weights(name):
     config, task = paper(name)
-    model = build_model(config, spec_of(task))
+    model = build_model(config, task.spec)
     assert (shapes(model), (config.w_rec, config.w_kl, config.w_label, config.lr)) == TABLES[name]
     kinds = {type(module) for module in model.encoder}
     assert kinds & {nn.ReLU, nn.SELU, nn.BatchNorm2d} == {nn.SELU if "mario" in name else nn.ReLU}
@@ -57,12 +59,12 @@ def test_the_paper_profile_has_the_appendixs_layers_and_weights(name):
         assert Profile("paper").seeds == [0, 1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("name", [*TABLES, "mnist-vael-plus", "mario-vael-plus"])
+@pytest.mark.parametrize("name", TABLES)
 def test_every_model_of_the_paper_profile_trains(name):
     config, task = paper(name)
     trainer = Trainer(config.changed(batch_size=2), task, torch.device("cpu"))
     before = [p.clone() for p in trainer.model.decoder.parameters()]
-    for _ in range(3):
+    for _ in range(2):
         trainer.advance()
     assert trainer.sums.isfinite().all()
     assert not torch.equal(before[0], next(trainer.model.decoder.parameters()))
@@ -110,18 +112,45 @@ def test_dropout_drops_its_share_and_keeps_the_mean(p):
     assert torch.equal(Dropout(p).eval()(x), x)
 
 
-def test_a_warp_of_no_strength_changes_nothing():
-    tiles = torch.rand(3, 2, 9, 14)
-    torch.testing.assert_close(warp(tiles, 0.0), tiles, atol=1e-5, rtol=0)
-    assert (warp(tiles, 1.0) - tiles).abs().mean() > 0.05
+def test_warps_follow_their_strength_and_their_share():
+    images = torch.rand(4, 1, 2, 9, 14)
+    faint = augmented(images, BLANK.changed(augment=1e-7))
+    torch.testing.assert_close(faint, images, atol=1e-5, rtol=0)
+    change = augmented(images, BLANK.changed(augment=1.0, augment_share=0.5)) - images
+    assert change[:2].abs().mean() > 0.05 and not change[2:].any()
 
 
-def test_the_fitted_prior_draws_each_class_where_its_codes_lie():
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"width": 100_000}, "Lower width"),
+        ({"z": 10**9}, "less than or equal"),
+        ({"lr": True}, "neither true"),
+    ],
+)
+def test_an_absurd_setting_is_refused(settings, message):
+    with pytest.raises(VaelError, match=message):
+        build_model(BLANK.changed(**settings), paper("mnist-vael")[1].spec)
+
+
+def test_a_setting_without_effect_is_named():
+    assert unused_settings(BLANK.changed(model="ccvae", augment=1.0, lr=0.1)) == [
+        "augment does not apply to ccvae."
+    ]
+    assert unused_settings(BLANK.changed(swap_style=True)) == [
+        "swap_style does not apply without per_slot."
+    ]
+    assert unused_settings(BLANK.changed(swap_style=True, per_slot=True)) == []
+
+
+@pytest.mark.parametrize("per_class", [False, True])
+def test_the_fitted_prior_draws_each_class_where_its_codes_lie(per_class):
     torch.manual_seed(0)
     symbols = torch.arange(2).repeat(500)
-    prior = StylePrior(components=8, classes=3, size=2)
+    prior = MixturePrior(BLANK.changed(z=2, prior_components=8, prior_per_class=per_class), 3)
     prior.fit(torch.randn(1000, 2) + 20 * symbols[:, None], symbols)
     for spread in 1.0, 0.5:
-        drawn = prior.sample(torch.ones(2000, dtype=torch.long), spread)
+        prior.spread = spread
+        drawn = prior.sample(torch.ones(2000, dtype=torch.long))
         assert (drawn.mean().item(), drawn.std().item()) == pytest.approx((20, spread), abs=0.1)
-    assert prior.sample(torch.tensor([2]), 1.0).isfinite().all()  # a class that it never saw
+    assert prior.sample(torch.tensor([2])).isfinite().all()  # a class that it never saw

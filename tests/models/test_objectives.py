@@ -8,10 +8,11 @@ import torch
 from torch import distributions as dist
 
 from vael_lib.config import Config
-from vael_lib.models import base
-from vael_lib.models.base import Batch, Spec
+from vael_lib.models import elbo, vael
+from vael_lib.models.autoencoder import Batch
 from vael_lib.models.build import build_model
 from vael_lib.models.ccvae import DRAWS
+from vael_lib.models.spec import Spec
 from vael_lib.tasks.task import program
 
 SPEC = Spec(
@@ -29,13 +30,14 @@ def make(model="vael", **settings):
 
 def terms_and_calls(model, batch, monkeypatch):
     """The terms, with the latents that were drawn and the decoder's inputs and outputs."""
-    latents, decoded, draw = [], [], base.reparametrise
+    latents, decoded, draw = [], [], elbo.reparametrise
 
     def record(mean, log_var):
         latents.append(draw(mean, log_var))
         return latents[-1]
 
-    monkeypatch.setattr(base, "reparametrise", record)
+    for module in elbo, vael:
+        monkeypatch.setattr(module, "reparametrise", record)
     model.decoder.register_forward_hook(lambda _, code, pixels: decoded.append((code[0], pixels)))
     return model.terms(batch), latents, decoded
 
@@ -58,17 +60,18 @@ def close(ours, theirs):
 )
 def test_reconstruction_is_eq_12(likelihood, family, constant, monkeypatch):
     model, batch = make(likelihood=likelihood, mc_samples=3)
-    terms, _, decoded = terms_and_calls(model, batch, monkeypatch)
-    log_p = [family(pixels.sigmoid()).log_prob(side_by_side(batch.images)) for _, pixels in decoded]
-    assert len(log_p) == 3
-    close(terms["reconstruction"] + 128 * constant, -torch.stack(log_p).sum() / 18)
+    terms, _, ((_, pixels),) = terms_and_calls(model, batch, monkeypatch)
+    draws = pixels.view(6, 3, 1, 8, 16)
+    log_p = family(draws.sigmoid()).log_prob(side_by_side(batch.images)[:, None])
+    assert not torch.equal(draws[:, 0], draws[:, 1])
+    close(terms["reconstruction"] + 128 * constant, -log_p.sum() / 18)
 
 
 def test_label_is_eq_13_with_each_rows_own_label(monkeypatch):
     model, batch = make(mc_samples=2)
-    terms, latents, _ = terms_and_calls(model, batch, monkeypatch)
+    terms, (latents,), _ = terms_and_calls(model, batch, monkeypatch)
     total = 0
-    for latent in latents:
+    for latent in latents[0::2], latents[1::2]:
         p = model.mlp(latent[:, 0, :4]).view(6, 2, 3).softmax(2)
         for row, y in enumerate(batch.labels):
             total += sum(p[row, 0, a] * p[row, 1, b] for a, b in PAIRS if a + b == y).log()
@@ -87,7 +90,7 @@ def test_kl_is_the_closed_form(per_slot):
 
 def test_reparametrisation_has_the_posteriors_moments():
     torch.manual_seed(0)
-    draws = base.reparametrise(torch.full((40_000,), 2.0), torch.tensor(9.0).log())
+    draws = elbo.reparametrise(torch.full((40_000,), 2.0), torch.tensor(9.0).log())
     assert (draws.mean().item(), draws.std().item()) == pytest.approx((2, 3), abs=0.05)
 
 
@@ -107,7 +110,9 @@ def test_balance_is_a_kl_from_uniform_that_fades(monkeypatch):
         terms["balance"],
         dist.kl_divergence(dist.Categorical(torch.ones(3)), dist.Categorical(mean)).sum(),
     )
-    assert [model.weights(step)["balance"] for step in (0, 50, 100, 200)] == [2, 1, 0, 0]
+    assert [
+        elbo.weights(model.config, elbo.Stage(step, 400))["balance"] for step in (0, 50, 100, 200)
+    ] == [2, 1, 0, 0]
 
 
 def test_focus_weights_each_pixel_by_its_mean_error(monkeypatch):
@@ -120,8 +125,8 @@ def test_focus_weights_each_pixel_by_its_mean_error(monkeypatch):
 @pytest.mark.parametrize("given", [False, True])
 def test_only_eq_10_draws_the_world_given_the_label(given, monkeypatch):
     model, batch = make(world_given_label=given, mc_samples=10)
-    terms, _, decoded = terms_and_calls(model, batch, monkeypatch)
-    worlds = torch.stack([code[:, 3:] for code, _ in decoded]).view(10, 6, 2, 3)
+    terms, _, ((code, _),) = terms_and_calls(model, batch, monkeypatch)
+    worlds = code[:, 3:].reshape(6, 10, 2, 3).transpose(0, 1)
     assert set(worlds.flatten().tolist()) == {0, 1}
     assert (worlds.argmax(3).sum(2) == batch.labels).all() == given
     terms["reconstruction"].backward()  # Eq. 14 lets it reach the facts
@@ -132,6 +137,51 @@ def test_swapping_decodes_each_slot_with_the_others_z(monkeypatch):
     model, batch = make(per_slot=True, swap_style=True)
     _, (latent,), ((code, _),) = terms_and_calls(model, batch, monkeypatch)
     assert torch.equal(code.view(6, 2, -1)[:, :, :3], latent[:, [1, 0], 4:])
+
+
+def test_the_loss_weighs_each_term_by_its_setting():
+    model, batch = make(w_rec=2.0, w_label=3.0, w_kl=5.0, w_kl_z=7.0, w_symbols=11.0)
+    loss, terms = elbo.elbo(model(*batch[:2]), model.config, torch.tensor([[0, 0]]))
+    names = "reconstruction", "label", "kl_sym", "kl_z", "symbols"
+    close(loss, sum(w * terms[name] for w, name in zip((2, 3, 5, 7, 11), names, strict=True)))
+
+
+@pytest.mark.parametrize(("step", "share"), [(0, 0), (40, 0), (45, 0.5), (50, 1), (math.inf, 1)])
+def test_world_first_withholds_z_and_then_fades_it_in(step, share):
+    model, batch = make(world_first=0.4)
+    codes = []
+    model.decoder.register_forward_hook(lambda _, code, __: codes.append(code[0][:, :3]))
+    for stage in elbo.DONE, elbo.Stage(step, 100):
+        torch.manual_seed(0)
+        model(batch.images, batch.labels, stage)
+    close(codes[1], share * codes[0])
+
+
+def test_eq_16_and_the_balance_term_stay_within_a_groups_own_values():
+    text = "p::d(0,a); q::d(0,b). r::d(1,x); s::d(1,y); t::d(1,z). ok :- d(0,_). query(ok)."
+    model = vael.VAEL(Spec((1, 8, 8), 2, tuple("abxyz"), ("ok",), text), width=2, w_balance=1.0)
+    model.mlp[-1].weight.data.zero_()
+    model.mlp[-1].bias.data.zero_()
+    out = model(torch.rand(4, 2, 1, 8, 8), torch.zeros(4, dtype=torch.long))
+    loss, terms = elbo.elbo(out, model.config, torch.tensor([[1, 4]]))
+    assert (terms["symbols"].item(), terms["balance"].item()) == pytest.approx(
+        (math.log(6), 0), abs=1e-6
+    )
+    loss.backward()
+    assert model.mlp[-1].bias.grad.isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("term", "learner", "bystander"),
+    [("features", "decoder", "encoder"), ("recombine", "encoder", "decoder")],
+)
+def test_each_of_our_terms_teaches_one_network(term, learner, bystander):
+    model, batch = make(per_slot=True, batch_norm=True, hidden=16, **{f"w_{term}": 1.0})
+    model.encode = torch.no_grad()(model.encode) if term == "features" else model.encode
+    model.train().terms(batch)[term].backward()
+    assert all(p.grad is None for p in getattr(model, bystander).parameters())
+    assert next(getattr(model, learner).parameters()).grad.abs().sum() > 0
+    assert all(module.training for module in model.modules())
 
 
 def test_ccvae_is_the_weighted_labelled_objective(monkeypatch):
@@ -154,8 +204,8 @@ def test_ccvae_is_the_weighted_labelled_objective(monkeypatch):
         torch.cat([y, torch.zeros(6, 3)], 1), torch.cat([prior_scale, torch.ones(6, 3)], 1)
     )
     kl = dist.kl_divergence(dist.Normal(mean, log_var.exp().sqrt()), prior).sum(1)
-    elbo = (w * (log_p_x - q(z_sym).log())).mean(0) - w.mean(0) * kl + q(z_sym).mean(0).log()
-    loss = sum(model.weights()[name] * term for name, term in terms.items())
-    close(loss, -elbo.mean())
-    expected = torch.autograd.grad(-elbo.mean(), list(model.parameters()), retain_graph=True)
+    bound = (w * (log_p_x - q(z_sym).log())).mean(0) - w.mean(0) * kl + q(z_sym).mean(0).log()
+    loss = elbo.weigh(terms, model.config).loss
+    close(loss, -bound.mean())
+    expected = torch.autograd.grad(-bound.mean(), list(model.parameters()), retain_graph=True)
     close(torch.autograd.grad(loss, list(model.parameters())), expected)

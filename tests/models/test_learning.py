@@ -5,13 +5,14 @@ import math
 import pytest
 import torch
 
-from vael_lib.evaluation import diagnosis, metrics as evaluation, sample_quality
+from vael_lib.evaluation import diagnosis, sample_quality
+from vael_lib.evaluation import metrics as evaluation
 from vael_lib.models.build import build_model
-from vael_lib.training.profile import Profile
-from vael_lib.study.report import swapped
 from vael_lib.runs.run import load
+from vael_lib.study.report import swapped
 from vael_lib.tasks.catalog import load_task
 from vael_lib.training.loop import Trainer, spec_of
+from vael_lib.training.profile import Profile
 
 CPU = torch.device("cpu")
 

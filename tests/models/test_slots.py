@@ -1,0 +1,91 @@
+"""The map between groups, attributes, slots and pixels."""
+
+import pytest
+import torch
+
+from vael_lib import Circuit, VaelError
+from vael_lib.models.rules import Rules
+from vael_lib.models.slots import Slots, cut, join
+from vael_lib.tasks.task import program
+
+BIT = "nn(net, [S], B, [0,1]) :: bit(S, B).\n"
+TWO = "nn(size, [S], X, [big,small]) :: size(S, X). nn(hue, [S], X, [red,blue]) :: hue(S, X).\n"
+SHAPES = ("shape=triangle", "shape=square", "shape=pentagon", "shape=disc")
+CLASSES = (*SHAPES, "colour=red", "colour=green", "colour=blue")
+
+
+def mapped(text):
+    circuit = Circuit.from_text(f"{text} query(ok).")
+    slots = Slots.of(circuit)
+    return slots, slots.describe(circuit)
+
+
+def test_numbered_slots_go_by_number_whatever_their_network():
+    slots, text = mapped(
+        BIT + "nn(op, [S], O, [add,sub]) :: op(S, O). ok :- bit(0,1), op(1,add), bit(2,0)."
+    )
+    assert slots == Slots((0, 2, 1), 1, 3)
+    assert text == "Slots (1x3, in reading order): bit(0,_) | op(1,_) | bit(2,_)"
+
+
+def test_a_layout_names_the_slots_and_gathers_their_attributes():
+    slots, text = mapped(
+        TWO + "layout([[z], [a]]). ok :- size(a,big), hue(a,red), size(z,big), hue(z,red)."
+    )
+    assert slots == Slots((1, 0, 1, 0), 2, 1) and slots.picture_order() == [1, 3, 0, 2]
+    assert text.endswith("size(z,_) & hue(z,_) | size(a,_) & hue(a,_)")
+
+
+@pytest.mark.parametrize(
+    ("text", "doubt"),
+    [
+        (BIT + "ok :- bit(high, 1), bit(fine, 0).", "layout([[fine, high]])"),
+        (BIT + "ok :- bit(0, 1), bit(2, 0).", "layout(1, 3)"),
+        (TWO + "ok :- size(0, big), hue(0, red).", "attributes of one object"),
+        ("p::bit(0, 0). q::bit(0, 1). ok :- bit(0, _).", '"." may be meant as ";"'),
+    ],
+)
+def test_a_doubtful_map_gets_a_warning(text, doubt):
+    assert doubt in mapped(text)[1].partition("\nWarning: ")[2]
+
+
+def test_a_group_outside_the_layout_is_refused():
+    with pytest.raises(VaelError, match="slot c, which the layout lacks"):
+        mapped(BIT + "layout([[a, b]]). ok :- bit(a, 1), bit(c, 0).")
+
+
+def test_tiles_join_in_reading_order_and_cut_apart_again():
+    tiles = torch.arange(6.0).view(1, 6, 1, 1, 1).expand(-1, -1, -1, 2, 3)
+    picture = join(tiles, rows=2)
+    assert picture[0, 0, ::2, ::3].tolist() == [[0, 1, 2], [3, 4, 5]]
+    assert torch.equal(cut(picture, 6, rows=2), tiles)
+
+
+def bound(text):
+    trained = Rules(Circuit.from_text(program("shapes")), CLASSES)
+    return Rules(Circuit.from_text(f"{text} query(ok)."), CLASSES, trained=trained)
+
+
+def test_what_a_new_program_leaves_unsaid_is_drawn_freely():
+    rules = bound(
+        "nn(any, [S], X, [disc, square]) :: is_a(S, X). layout(1, 2). ok :- is_a(1, disc)."
+    )
+    torch.manual_seed(0)
+    worlds = rules.sample(torch.zeros(200, 2, 7), "ok")
+    assert (worlds[..., :4].sum(2) == 1).all() and (worlds[..., 4:].sum(2) == 1).all()
+    assert worlds.amax(0).tolist() == [[1] * 7, [0, 0, 0, 1, 1, 1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("nn(colour, [S], X, [red, pink]) :: c(S, X). ok :- c(0, red).", "the value pink"),
+        (
+            "p::a(0,red); q::a(0,blue). r::b(0,red); s::b(0,blue). layout(1,1). ok :- a(0,red).",
+            "shares its slot",
+        ),
+    ],
+)
+def test_a_program_that_does_not_fit_the_attributes_is_refused(text, message):
+    with pytest.raises(VaelError, match=message):
+        bound(text)
