@@ -1,78 +1,134 @@
-"""Rewrite what the repository publishes: notebooks, figures, results, models and tables.
+"""Remake what the repository publishes: results, models, figures, notebooks and tables.
 
-Finished runs under out/ are reused. From nothing this takes about an hour on two cores.
+Without a step, it does them all in order. Finished runs under out/ are reused.
 """
 
 import argparse
 import re
 import shutil
+import sys
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import nbformat
 
-from vael_lib.study import report, series
-from vael_lib.runs import run_folder
 from vael_lib.errors import VaelError
-from vael_lib.study.results import read_results, result_files
-from vael_lib.runs.run import PRETRAINED
-from vael_lib.study.study import Study
+from vael_lib.runs import run_folder
+from vael_lib.runs.jobs import Job
+from vael_lib.runs.launch import jobs_for, run_all
+from vael_lib.runs.run import PRETRAINED, Run
+from vael_lib.study import Study, report, series
+from vael_lib.study.results import read_results, result_files, write_result
+from vael_lib.study.study import raise_failures
 from vael_lib.tasks.mnist_source import FULL
 
 ROOT = Path(__file__).resolve().parent.parent
-SHIPPED = [*report.HEADLINE, "mnist-vael.eq15"]
-SIZES = (".n10", ".n100", ".n1000", "")
-SEEDS = {  # the experiments that get more seeds than the profile's one
-    5: sorted({row[0] for row in report.TARGETS}),
-    3: [*SHIPPED, *(f"mnist3-{model}{size}" for model in report.MODELS for size in SIZES)],
-}
+RESULTS = ROOT / "results"
+FIGURES = "06,07,08,09,10"  # the notebooks that draw Figures 10 to 15
 
 
-def train(study: Study) -> None:
-    if study.task("mnist").source != FULL:
-        raise VaelError("Published results need the full MNIST. Set VAEL_MNIST_DIR.")
-    for count, names in SEEDS.items():
-        study.results(*names, seeds=range(count))
+def experiments(study: Study, patterns: list[str]) -> list[str]:
+    """Those of the profile that match, in the order of the patterns."""
+    tables = study.profile.tables
+    every = [*tables.shipped, *(name for names in tables.experiments.values() for name in names)]
+    chosen = []
+    for pattern in patterns or ["*"]:
+        if not (matches := [name for name in every if fnmatchcase(name, pattern)]):
+            raise VaelError(f"No experiment of the profile matches {pattern!r}.")
+        chosen += matches
+    return list(dict.fromkeys(chosen))
 
 
-def copy_models(study: Study) -> None:
-    for name, run in study.runs(*SHIPPED).items():
-        (PRETRAINED / name).mkdir(parents=True, exist_ok=True)
-        for file in run_folder.CONFIG, run_folder.WEIGHTS, run_folder.HISTORY, run_folder.METRICS:
-            shutil.copy(run.folder / file, PRETRAINED / name)
+def finished(study: Study, names: list[str]) -> list[tuple[str, Run]]:
+    """The runs of these experiments that are finished. The others are listed."""
+    configs, runs = study.configs(*names), []
+    for config, job in jobs_for(configs, study.out).items():
+        if isinstance(job, Job) and job.finished():
+            run = Run(job.folder, "cpu")
+            run.config = config
+            runs += [(name, run) for name in configs[config]]
+        else:
+            print(f"Not finished: {configs[config][0]}, seed {config.seed}", file=sys.stderr)
+    return runs
 
 
-def copy_series(study: Study, only: str | None) -> None:
-    paths = series.notebooks(only)
-    series.execute(paths, study.out, {"profile": "quick"})
+def train(study: Study, options: argparse.Namespace) -> None:
+    """Train the full profile, or those of its experiments that match the patterns."""
+    configs = study.configs(*experiments(study, options.patterns))
+    outcomes = run_all(list(configs), study.out, study.device, fresh=options.fresh)
+    raise_failures(configs, outcomes)
+
+
+def results(study: Study, _: argparse.Namespace) -> None:
+    """Replace results/full-*.json by the results of the runs that are finished."""
+    written = [write_result(RESULTS, *pair) for pair in finished(study, experiments(study, []))]
+    for path in set(result_files(RESULTS, "full")) - set(written):
+        path.unlink()
+
+
+def models(study: Study, _: argparse.Namespace) -> None:
+    """Replace the shipped models by the first seed of each experiment in the list `shipped`."""
+    names = study.profile.tables.shipped
+    runs = dict(finished(Study("full", study.seeds[0], study.out), names))
+    if len(runs) < len(names):
+        raise VaelError("Train those runs first. The shipped models are unchanged.")
+    shutil.rmtree(PRETRAINED)
+    for name, run in runs.items():
+        (folder := PRETRAINED / name).mkdir(parents=True)
+        run_folder.write_config(folder, run.config, *run_folder.read_config(run.folder)[1:])
+        for file in run_folder.WEIGHTS, run_folder.HISTORY, run_folder.METRICS:
+            shutil.copy(run.folder / file, folder)
+
+
+def figures(study: Study, _: argparse.Namespace) -> None:
+    """Draw figures/ from the shipped models and results."""
+    shutil.rmtree(out := study.out / "shipped", ignore_errors=True)
+    series.execute(series.notebooks(FIGURES), out, {"pretrained": True})
+    shutil.copytree(out / "figures", ROOT / "figures", dirs_exist_ok=True)
+
+
+def notebooks(study: Study, options: argparse.Namespace) -> None:
+    """Execute the notebooks with the quick profile, and keep their outputs."""
+    paths = series.notebooks(options.only)
+    series.reproduce(Study("quick", out=study.out, device=study.device), paths)
     for path in paths:
         notebook = nbformat.read(study.out / "notebooks" / path.name, 4)
         notebook.cells = [
             c for c in notebook.cells if c.metadata.get("tags") != ["injected-parameters"]
         ]
         nbformat.write(notebook, path)
-    shutil.copytree(study.out / "figures", ROOT / "figures", dirs_exist_ok=True)
-    for path in result_files(study.out / "results", "quick"):
-        shutil.copy(path, ROOT / "results")
 
 
-def write_tables() -> None:
+def tables(*_: object) -> None:
     """Fill each block between <!-- NAME --> and <!-- end --> in the README and the docs."""
-    tables = report.published(read_results(result_files(ROOT / "results", "*")))
-    for page in ROOT / "README.md", ROOT / "docs" / "results.md":
+    blocks = report.published(read_results(result_files(RESULTS, "*")))
+    for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
         text = re.sub(
             r"(<!-- (\w+) -->\n).*?(<!-- end -->)",
-            lambda block: f"{block[1]}{tables[block[2]]}\n{block[3]}",
+            lambda block: f"{block[1]}{blocks[block[2]]}\n{block[3]}",
             page.read_text(encoding="utf-8"),
             flags=re.DOTALL,
         )
         page.write_text(text, encoding="utf-8")
 
 
+STEPS = {step.__name__: step for step in (train, results, models, figures, notebooks, tables)}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("step", nargs="?", choices=STEPS)
+    parser.add_argument("patterns", nargs="*", help="experiments to train, such as 'mario-*'")
+    parser.add_argument("--seeds", help="train only these seeds, such as 0,1")
+    parser.add_argument("--fresh", action="store_true", help="train finished runs again")
     parser.add_argument("--only", help="execute only these notebooks, such as 04,07")
-    arguments, study = parser.parse_args(), Study("quick")
-    train(study)
-    copy_models(study)
-    copy_series(study, arguments.only)
-    write_tables()
+    options = parser.parse_intermixed_args()
+    try:
+        study = Study("full", options.seeds if options.step == "train" else None, device="cpu")
+        if options.step != "tables" and study.task("mnist").source != FULL:
+            raise VaelError("Published results need the full MNIST. Set VAEL_MNIST_DIR.")
+        for name in [options.step] if options.step else STEPS:
+            STEPS[name](study, options)
+    except VaelError as error:
+        parser.exit(2, f"Error: {error}\n")
+    except KeyboardInterrupt:
+        parser.exit(130, "Interrupted. Training is saved: the same command goes on.\n")

@@ -8,13 +8,16 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
 from vael_lib import cli
-from vael_lib.runs import pool
-from vael_lib.training import loop as training
 from vael_lib.files import read_tensors
+from vael_lib.runs import pool
+from vael_lib.runs.jobs import Job
+from vael_lib.tasks.catalog import load_task
+from vael_lib.training import loop as training
 from vael_lib.training.profile import Profile, with_settings
 
 CPU = torch.device("cpu")
@@ -44,6 +47,10 @@ def make_folder(folder):
 def tiny(folder, model="vael", **changes):
     """The config that OPTIONS gives on the command line."""
     return with_settings(Profile("smoke").config(folder, model), SETTINGS | changes)
+
+
+def job(config, out):
+    return Job(config, load_task(config), out / "runs")
 
 
 def vael(*arguments):
@@ -109,6 +116,18 @@ def wait_until(condition):
 def note(path, line):
     with Path(path).open("a") as file:
         print(line, file=file)
+
+
+def stop_at(step, call):
+    """Press Ctrl-C when `call()` has trained and saved that many steps."""
+
+    def hook(trainer):
+        if trainer.step == step:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        before_each_step(hook, patch.setattr)
+        call()
 
 
 def snapshot(folder):

@@ -10,14 +10,15 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from vael_lib.runs import jobs
+from vael_lib import devices
 from vael_lib.config import MODELS
 from vael_lib.devices import pick_device
 from vael_lib.errors import VaelError
-from vael_lib.training.profile import Profile
+from vael_lib.runs import launch, pool
 from vael_lib.runs.run import Run
 from vael_lib.tasks.catalog import load_task
 from vael_lib.training.loop import Trainer
+from vael_lib.training.profile import Profile
 
 META, CUDA = torch.device("meta"), torch.device("cuda")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -83,14 +84,62 @@ def test_that_check_notices_a_read_and_a_copy():
         trainer.advance()
 
 
-def test_auto_takes_the_gpu_and_an_absent_one_is_a_message(monkeypatch):
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert pick_device("auto") == CUDA
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+@pytest.fixture
+def gpus(monkeypatch):
+    """Pretend to have some GPUs, on which a first kernel works or raises `error`."""
+    ones = torch.ones
+
+    def pretend(count, error=None):
+        def kernel(*shape, device=None, **options):
+            if error and device is not None and device.type == "cuda":
+                raise RuntimeError(error)
+            return ones(*shape, **options)
+
+        monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
+        monkeypatch.setattr(torch, "ones", kernel)
+        devices._best_device.cache_clear()
+
+    yield pretend
+    devices._best_device.cache_clear()
+
+
+def test_auto_takes_the_gpu_and_an_absent_one_is_a_message(gpus):
+    gpus(2)
+    assert (pick_device("auto"), pick_device("cuda:1")) == (CUDA, torch.device("cuda", 1))
+    with pytest.raises(VaelError, match="no cuda:2 device"):
+        pick_device("cuda:2")
+    gpus(0)
     assert pick_device("auto") == rigs.CPU
     with pytest.raises(VaelError, match="no cuda device"):
         pick_device("cuda")
+
+
+def test_a_gpu_that_cannot_run_a_kernel_is_named_with_its_cure(gpus, capsys):
+    gpus(1, "The NVIDIA driver on your system is too old\nand more")
+    with pytest.raises(VaelError, match=r"GPU cuda \(The NVIDIA .* too old\). Update"):
+        pick_device("cuda")
+    assert pick_device("auto") == rigs.CPU
+    assert "using the CPU" in capsys.readouterr().err
+
+
+def test_runs_spread_over_the_gpus_several_to_each(gpus, monkeypatch):
+    gpus(2)
+    monkeypatch.setattr(pool, "cores", lambda: 16)
+    assert [device.index for device in pool.workers_on(CUDA)] == [0, 1] * 4
+    assert [device.index for device in pool.workers_on(torch.device("cuda", 1))] == [1] * 4
+    monkeypatch.setenv("VAEL_WORKERS", "3")
+    assert [device.index for device in pool.workers_on(CUDA)] == [0, 1, 0]
+
+
+def test_the_paper_profile_takes_the_cpu_only_when_asked(gpus, tmp_path):
+    gpus(0)
+    config = rigs.tiny(rigs.make_folder(tmp_path / "bits")).changed(profile="paper")
+    with pytest.raises(VaelError, match="--device cpu"):
+        launch.run_all([config], tmp_path)
+    assert not (tmp_path / "runs").exists()
+    trained = launch.run_all([config], tmp_path, "cpu")
+    assert launch.run_all([config], tmp_path) == trained == list(tmp_path.glob("runs/bits-*"))
 
 
 @needs_gpu
@@ -143,7 +192,7 @@ def test_compiled_networks_train_as_eager_ones_do():
 @pytest.mark.parametrize("model", MODELS)
 def test_a_run_from_the_gpu_opens_on_the_cpu(model, tmp_path):
     config = rigs.tiny(rigs.make_folder(tmp_path / "bits"), model, prior_components=2)
-    run = Run(jobs.complete(config, load_task(config), tmp_path, CUDA), "cpu")
+    run = Run(rigs.job(config, tmp_path).complete(CUDA), "cpu")
     assert run.metrics["peak_gpu_bytes"] > 0
     assert run.model.generate(torch.arange(3)).isfinite().all()
 

@@ -1,25 +1,28 @@
 """Runs that are stopped, shared or damaged."""
 
 import json
+import multiprocessing
 import os
 import shutil
 import signal
 from functools import cache
+from pathlib import Path
 
 import pandas as pd
+import psutil
 import pytest
 import rigs
 import torch
 from rigs import CPU, OPTIONS, tiny
 
 from vael_lib import files
-from vael_lib.runs import jobs, pool
 from vael_lib.errors import VaelError
-from vael_lib.runs.run_folder import CONFIG, HISTORY, METRICS, STATE, WEIGHTS, folder_of
-from vael_lib.tasks.catalog import load_task
+from vael_lib.runs import launch, pool
+from vael_lib.runs.run_folder import CONFIG, HISTORY, METRICS, STATE, WEIGHTS, saved_step
 
 resource = pytest.importorskip("resource", reason="needs POSIX signals and limits")
 
+WORK = pool._work
 STOP = 5  # in the second epoch, between two validations
 
 
@@ -31,7 +34,7 @@ def bits(tmp_path_factory):
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
     out = tmp_path_factory.mktemp("undisturbed")
-    return cache(lambda config: jobs.complete(config, load_task(config), out, CPU))
+    return cache(lambda config: rigs.job(config, out).complete(CPU))
 
 
 def kill():
@@ -56,7 +59,7 @@ def train_until(fate, arguments):
     ("fate", "model", "status", "message"),
     [
         (kill, "vael", -signal.SIGKILL, ""),
-        (press_ctrl_c, "vael-plus", 130, ""),
+        (press_ctrl_c, "vael-plus", 130, "Interrupted. Training is saved"),
         (fill_disk, "ccvae", 2, "Cannot write"),
     ],
 )
@@ -93,7 +96,7 @@ def train_slowly(config, out):
         rigs.note(out / "steps", trainer.step)
 
     rigs.before_each_step(hook)
-    jobs.complete(config, load_task(config), out, CPU)
+    rigs.job(config, out).complete(CPU)
 
 
 def test_two_processes_train_one_run_once(bits, undisturbed, tmp_path):
@@ -148,7 +151,7 @@ def rewrite(**changes):
 @pytest.mark.parametrize(
     ("name", "harm", "message"),
     [
-        (CONFIG, rewrite(format_version=2), "has format 2"),
+        (CONFIG, rewrite(format_version=3), "has format 3"),
         (CONFIG, rewrite(format_version="1"), "no valid format_version"),
         (CONFIG, rewrite(width=0), "width"),
         (CONFIG, rewrite(spec=[]), "spec"),
@@ -179,19 +182,18 @@ def test_a_damaged_or_newer_run_is_left_alone(
 @pytest.mark.parametrize("harm", [flip_a_bit, cut_short])
 def test_a_damaged_state_is_left_alone(harm, bits, undisturbed, tmp_path):
     config = tiny(bits)
-    task, whole = load_task(config), undisturbed(config)
-    jobs.store_state(config, task, tmp_path, (whole / WEIGHTS).read_bytes())
-    folder = folder_of(config, task, tmp_path)
+    job = rigs.job(config, tmp_path)
+    shutil.copy(undisturbed(config) / WEIGHTS, (folder := job.begin()) / STATE)
     harm(folder / STATE)
     before = rigs.snapshot(folder)
     with pytest.raises(VaelError, match=f"{STATE} is missing or damaged"):
-        jobs.complete(config, task, tmp_path, CPU)
+        job.complete(CPU)
     assert rigs.snapshot(folder) == before
 
 
 def test_a_non_finite_loss_is_named_and_the_last_good_state_stays(bits, undisturbed, tmp_path):
     config = tiny(bits)
-    task, expected = load_task(config), undisturbed(config)
+    job, expected = rigs.job(config, tmp_path), undisturbed(config)
 
     def spoil(trainer):
         if trainer.step == STOP:
@@ -200,47 +202,78 @@ def test_a_non_finite_loss_is_named_and_the_last_good_state_stays(bits, undistur
     with pytest.MonkeyPatch.context() as patch:
         rigs.before_each_step(spoil, patch.setattr)
         with pytest.raises(VaelError, match="the loss term reconstruction is not finite"):
-            jobs.complete(config, task, tmp_path, CPU)
-    folder = folder_of(config, task, tmp_path)
-    assert jobs.saved_step(folder) == STOP
-    assert rigs.weights(jobs.complete(config, task, tmp_path, CPU)) == rigs.weights(expected)
+            job.complete(CPU)
+    assert saved_step(job.folder) == STOP
+    assert rigs.weights(job.complete(CPU)) == rigs.weights(expected)
 
 
-def work_and_die_once(config, out, *rest):
+def work_and_die_once(*arguments):
+    out = Path(os.environ["VAEL_OUT"])
+
     def hook(trainer):
+        config = trainer.config
         if (config.seed, trainer.step) == (0, STOP) and not (out / "died").exists():
             (out / "died").touch()
             kill()
         rigs.note(out / "steps", f"{config.seed}:{trainer.step}")
 
     rigs.before_each_step(hook)
-    pool._work(config, out, *rest)
+    WORK(*arguments)
 
 
 def test_a_killed_process_and_a_failed_run_spare_the_rest(bits, undisturbed, tmp_path, monkeypatch):
     monkeypatch.setattr(pool, "_work", work_and_die_once)
+    monkeypatch.setenv("VAEL_OUT", str(tmp_path))
+    monkeypatch.setenv("VAEL_WORKERS", "2")
     configs = [tiny(bits), tiny(bits, seed=1, layers=[[1, 9, 1, 0]]), tiny(bits, seed=2)]
-    killed, failed, good = pool.run_all(configs, tmp_path, "cpu")
+    killed, failed, good = launch.run_all(configs, tmp_path, "cpu")
     assert "process died" in str(killed)
     assert "too small" in str(failed)
     before = rigs.snapshot(good)
 
     (tmp_path / "steps").unlink()
-    resumed, failed, reused = pool.run_all(configs, tmp_path, "cpu")
+    resumed, failed, reused = launch.run_all(configs, tmp_path, "cpu")
     assert (tmp_path / "steps").read_text().split() == [f"0:{n}" for n in range(STOP, 9)]
     assert rigs.weights(resumed) == rigs.weights(undisturbed(configs[0]))
     assert isinstance(failed, VaelError)
     assert rigs.snapshot(reused) == before
 
 
-def test_a_run_is_found_by_its_settings_and_data_wherever_they_lie(bits, tmp_path):
-    def name(folder, **changes):
-        config = tiny(folder, **changes)
-        return folder_of(config, load_task(config), tmp_path).name
+def work_for_ever(*arguments):
+    def hook(trainer):
+        if trainer.step == STOP:
+            rigs.note(Path(os.environ["VAEL_OUT"], "pids"), os.getpid())
+            signal.pause()
 
-    moved = shutil.copytree(bits, tmp_path / "bits")
-    assert name(moved) == name(bits) == name(bits, temperature=1)
-    assert name(bits, temperature=2) != name(bits)
-    labels = moved / "labels.csv"
-    labels.write_text(labels.read_text().replace("\n0.png,0", "\n0.png,1"))
-    assert name(moved) != name(bits)
+    rigs.before_each_step(hook)
+    WORK(*arguments)
+
+
+def sweep_in_a_terminal(arguments):
+    os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    pool._work, pool.process_context = work_for_ever, lambda: multiprocessing.get_context("fork")
+    return rigs.vael(*arguments)
+
+
+def test_ctrl_c_stops_several_workers_with_one_line(bits, undisturbed, tmp_path, monkeypatch):
+    monkeypatch.setenv("VAEL_OUT", str(tmp_path))
+    monkeypatch.setenv("VAEL_WORKERS", "2")
+    (grid := tmp_path / "grid.toml").write_text("temperature = [1]")
+    (pids := tmp_path / "pids").touch()
+    command = ["sweep", bits, "--grid", grid, "--seeds", "0,1,2", *OPTIONS]
+    with rigs.process(tmp_path / "log", sweep_in_a_terminal, command) as child:
+        rigs.wait_until(lambda: len(pids.read_text().split()) == 2 or not child.is_alive())
+        os.killpg(child.pid, signal.SIGINT)  # as a terminal does
+        assert rigs.status(child) == 130
+    plan, last = (tmp_path / "log").read_text().splitlines()
+    assert (plan[:15], last[:12]) == ("Training 3 runs", "Interrupted.")
+    assert not any(psutil.pid_exists(int(pid)) for pid in pids.read_text().split())
+
+    monkeypatch.setenv("VAEL_WORKERS", "1")
+    steps = []
+    expected = undisturbed(tiny(bits))
+    rigs.before_each_step(lambda trainer: steps.append(trainer.step), monkeypatch.setattr)
+    assert rigs.vael(*command) == 0
+    assert steps == [*range(STOP, 9), *range(STOP, 9), *range(9)]
+    assert rigs.weights(tmp_path / "runs" / expected.name) == rigs.weights(expected)

@@ -2,17 +2,18 @@
 
 import math
 import shlex
+import shutil
 
 import pandas as pd
 import pytest
 import rigs
 from rigs import OPTIONS
 
-from vael_lib.runs import pool, sweeps
 from vael_lib.errors import VaelError
+from vael_lib.runs import launch, sweeps
 from vael_lib.runs.grid import read_grid
-from vael_lib.training.profile import Profile
 from vael_lib.runs.run_folder import read_metrics
+from vael_lib.training.profile import Profile
 
 GRID = {"z": [2, 4, 8], "lr": [0.001, 0.01], "w_kl_z": [None, 0.5]}
 
@@ -75,6 +76,7 @@ def test_a_grid_file_is_read_however_it_was_saved(encoding, newline, tmp_path):
         ("", [], "no setting to vary"),
         ("lr = []", [], "lr has no values"),
         ("lr = [0.1, -1]", [], "lr = -1"),
+        ("lr = [true]", [], "lr = True"),
         ("lr = [nan]", [], "lr = nan"),
         ("w_recc = [1]", [], "Did you mean 'w_rec'"),
         ("[grid]\nlr = [1]", [], "grid is a table"),
@@ -126,7 +128,9 @@ def test_ranking_reads_validation_alone_and_distrusts_failures():
 
 def test_a_sweep_finishes_the_rest_reports_failures_and_resumes(bits, tmp_path, capsys):
     grid = tmp_path / "grid.toml"
-    grid.write_text("layers = [[[1, 9, 1, 0]], [[1, 4, 2, 1]]]\nz = [3]\nsteps = [50]")
+    grid.write_text(
+        "layers = [[[1, 9, 1, 0]], [[1, 4, 2, 1]]]\nz = [3]\nsteps = [50]\nepochs = [3]"
+    )
     shared = [bits, "--out", tmp_path, *(o for o in OPTIONS if "layers" not in o)]
     command = ["sweep", *shared, "--grid", grid, "--seeds", "0,1"]
     assert rigs.vael(*command) == 2
@@ -162,7 +166,8 @@ def test_a_sweep_finishes_the_rest_reports_failures_and_resumes(bits, tmp_path, 
 
 def test_a_dry_run_scales_up_a_sample_and_writes_nothing(tmp_path, capsys, monkeypatch):
     timed = []
-    monkeypatch.setattr(pool, "estimate_seconds", lambda *call: timed.append(call) or 864.0)
+    monkeypatch.setattr(launch, "time_a_step", lambda *call: timed.append(call) or 144.0)  # of 6
+    monkeypatch.setattr(launch, "cores", lambda: 2)
     monkeypatch.setattr(sweeps, "SURVEYED", 50)
     monkeypatch.setenv("VAEL_WORKERS", "2")
     options = ["--model=ccvae", "--seeds=0,1,2,3,4", "--profile=smoke", "--out", tmp_path]
@@ -173,3 +178,12 @@ def test_a_dry_run_scales_up_a_sample_and_writes_nothing(tmp_path, capsys, monke
     assert lines["training time"].startswith("about 219 days")  # 43,750 x 0.01 days / 2
     assert len(timed) == 1
     assert not list(tmp_path.iterdir())
+
+
+def test_a_name_that_looks_like_a_formula_stays_text(bits, tmp_path, capsys):
+    (tmp_path / "grid.toml").write_text("z = [3]")
+    folder = shutil.copytree(bits, tmp_path / "=1+1")
+    options = "--grid", tmp_path / "grid.toml", "--out", tmp_path, *OPTIONS
+    assert rigs.vael("sweep", folder, *options) == 0
+    table = pd.read_csv(capsys.readouterr().out.splitlines()[-1])
+    assert table["experiment"].tolist() == ["'=1+1-vael"]

@@ -1,15 +1,18 @@
 """The `vael` command. Each command imports what it needs, so that help comes at once."""
 
-import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import vael_lib
 from vael_lib.errors import VaelError
+from vael_lib.logic.limits import Limits
+
+if TYPE_CHECKING:
+    from vael_lib.runs.run import Run
 
 app = typer.Typer(
     help="Train VAEL, reproduce its paper, and draw images from ProbLog programs.",
@@ -22,17 +25,25 @@ app = typer.Typer(
 Task = Annotated[str, Argument(help="mnist, mario, or a folder of your own.")]
 Model = Annotated[str, Option(help="vael, vael-plus or ccvae.")]
 Profile = Annotated[
-    str | None, Option(help="smoke, quick or paper. Default: VAEL_PROFILE, or quick.")
+    str | None, Option(help="smoke, quick, full, paper or F.toml. Default: VAEL_PROFILE, or quick.")
 ]
 Seeds = Annotated[str | None, Option(help="Such as 0,1,2. Default: the profile's.")]
 Out = Annotated[Path | None, Option(help="Where runs and results go. Default: out/.")]
-Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Scheduler = Annotated[str | None, Option(help="The address of a Dask scheduler to train on.")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")
 ]
 RunName = Annotated[str, Argument(help="A run folder, or a shipped model such as mnist-vael-plus.")]
-Program = Annotated[Path | None, Option(help="A ProbLog file. Default: the run's own program.")]
+Program = Annotated[
+    Path | None, Option(help="A ProbLog file, or a shipped program. Default: the run's own.")
+]
+Evidence = Annotated[list[str] | None, Option(help="A term that must hold. Repeatable.")]
+Limit = Annotated[
+    list[str] | None, Option(metavar="KEY=VALUE", help="Raise a limit, such as seconds=120.")
+]
+Fresh = Annotated[bool, Option("--fresh", help="Train again, even if the run exists.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Count the runs, estimate the time, and stop.")]
 
 
 @app.command()
@@ -41,21 +52,21 @@ def reproduce(
     seeds: Seeds = None,
     only: Annotated[str | None, Option(help="Notebook numbers, such as 04,07.")] = None,
     pretrained: Annotated[bool, Option("--pretrained", help="Use the shipped models.")] = False,
+    settings: Settings = None,
+    fresh: Fresh = False,
+    dry_run: DryRun = False,
     out: Out = None,
     device: Device = "auto",
     scheduler: Scheduler = None,
 ) -> None:
-    """Run the notebooks in order, leaving notebooks/, figures/, results/ and runs/."""
-    from vael_lib.study import series
-    from vael_lib.study.study import Study
+    """Run the notebooks in order, leaving notebooks/, figures/, tables/, results/ and runs/."""
+    from vael_lib.study import Study, series
 
     paths = series.notebooks(only)
-    study = Study(profile, seeds, out, pretrained, device, scheduler)
-    if study.profile.config("mnist", "vael").full_data_only:
-        study.task("mnist")  # refuse the offline subset before anything runs
-    parameters = {"profile": study.profile.name, "seeds": seeds or "", "pretrained": pretrained}
-    series.execute(paths, study.out, parameters | {"device": device, "scheduler": scheduler or ""})
-    print(study.out)
+    study = Study(profile, seeds, out, pretrained, device, scheduler, settings)
+    series.reproduce(study, paths, fresh, dry_run)
+    if not dry_run:
+        print(study.out)
 
 
 @app.command()
@@ -65,56 +76,106 @@ def train(
     profile: Profile = None,
     seed: int = 0,
     settings: Settings = None,
+    fresh: Fresh = False,
+    limit: Limit = None,
     out: Out = None,
     device: Device = "auto",
 ) -> None:
     """Train one model, and print its run folder."""
-    changes = _parse_settings(settings)
-    run = vael_lib.train(
-        task, model, profile=profile, seed=seed, out=out, device=device, settings=changes
+    options: dict[str, Any] = {"settings": settings, "fresh": fresh, "limits": _limits(limit)}
+    _summarise(
+        vael_lib.train(task, model, profile=profile, seed=seed, out=out, device=device, **options)
     )
-    for key in "m_rec", "m_class", "m_gen", "concept_accuracy", "train_seconds":
-        value = run.metrics[key]
-        print(f"{key}\t{'null' if value is None else round(value, 4)}")
-    print(f"data\t{run.metrics['provenance']['data']}")
-    print(run.folder)
+
+
+@app.command()
+def resume(
+    run: Annotated[Path, Argument(help="The folder of an unfinished run.")],
+    limit: Limit = None,
+    device: Device = "auto",
+) -> None:
+    """Finish a run from its stored settings, whatever the profiles say now."""
+    from vael_lib.study import single
+
+    _summarise(single.resume(run, device, _limits(limit)))
+
+
+@app.command()
+def check(
+    folder: Annotated[Path, Argument(help="A folder with images, labels.csv and program.pl.")],
+    out: Annotated[Path | None, Option(help="A .png that shows how the images are cut.")] = None,
+    limit: Limit = None,
+) -> None:
+    """Show a folder's slot map, the cut of its images and its shortcuts. It trains nothing."""
+    _require_suffix(out, ".png")
+    from vael_lib.study.check import check
+
+    check(folder, out, _limits(limit))
 
 
 @app.command()
 def generate(
     run: RunName,
-    out: Annotated[Path, Option(help="A .png sheet, or a .npy array of [N, C, H, W x slots].")],
+    out: Annotated[Path, Option(help="A .png sheet, or a .npy array of [N, C, H, W].")],
     program: Program = None,
-    evidence: Annotated[list[str] | None, Option(help="A term that must hold. Repeatable.")] = None,
+    evidence: Evidence = None,
     n: Annotated[int, Option("-n", help="How many images.")] = 8,
     seed: int = 0,
     like: Annotated[Path | None, Option(help="Keep this image's handwriting or scenery.")] = None,
     columns: Annotated[
         int | None, Option(min=1, help="Wrap the slots into rows of this many.")
     ] = None,
+    limit: Limit = None,
     device: Device = "auto",
 ) -> None:
     """Draw images in which the evidence holds."""
-    from vael_lib.runs.sheets import save_images, wrap
+    _require_suffix(out, ".png", ".npy")
+    from vael_lib.runs.sheets import save_images
 
-    if out.suffix.lower() not in (".png", ".npy"):
-        raise VaelError(f"--out must end in .png or .npy, and {out} does not.")
-    loaded = vael_lib.load(run, device)
-    images = loaded.generate(program, evidence, n, seed, like)
-    save_images(wrap(images, loaded.model.spec.tile[2], columns), out)
+    loaded = vael_lib.load(run, device, limits=_limits(limit))
+    save_images(loaded.generate(program, evidence, n, seed, like, columns=columns), out)
+    print(out)
+
+
+@app.command()
+def complete(
+    run: RunName,
+    image: Annotated[Path, Argument(help="An image in which some slots are blank.")],
+    out: Annotated[Path, Option(help="A .png, or a .npy array of [1, C, H, W].")],
+    program: Program = None,
+    evidence: Evidence = None,
+    missing: Annotated[
+        str | None, Option(metavar="SLOTS", help="Such as 0,3. Default: the blank slots.")
+    ] = None,
+    seed: int = 0,
+    limit: Limit = None,
+    device: Device = "auto",
+) -> None:
+    """Draw an image's missing slots so that the evidence holds, and keep the others."""
+    _require_suffix(out, ".png", ".npy")
+    slots = None if missing is None else missing.replace(",", " ").split()
+    if not all(slot.isdecimal() for slot in slots or []):
+        raise VaelError(f"--missing takes slot numbers from 0 up, such as 0,3, not {missing!r}.")
+    from vael_lib.runs.sheets import save_images
+
+    loaded = vael_lib.load(run, device, limits=_limits(limit))
+    numbers = None if slots is None else list(map(int, slots))
+    save_images(loaded.complete(image, evidence, program, numbers, seed)[None], out)
     print(out)
 
 
 @app.command()
 def predict(
     run: RunName,
-    images: Annotated[list[Path], Argument(help="Image files, their slots side by side.")],
+    images: Annotated[list[Path], Argument(help="Image files, laid out as the program says.")],
     program: Program = None,
+    limit: Limit = None,
     device: Device = "auto",
 ) -> None:
     """Print each image's label, its probability and the most likely symbols."""
-    loaded = vael_lib.load(run, device)
-    circuit = vael_lib.Circuit.from_file(program) if program else None
+    loaded = vael_lib.load(run, device, limits=_limits(limit))
+    limits = _limits(limit) or loaded.model.spec.limits
+    circuit = vael_lib.Circuit.from_file(program, limits) if program else None
     problems = []
     for image in images:
         try:
@@ -129,6 +190,7 @@ def predict(
 @app.command()
 def query(
     program: Annotated[Path, Argument(help="A ProbLog file with numeric probabilities only.")],
+    limit: Limit = None,
     device: Device = "auto",
 ) -> None:
     """Print the probability of each ground query."""
@@ -136,7 +198,8 @@ def query(
 
     from vael_lib.devices import pick_device
 
-    chosen, circuit = pick_device(device), vael_lib.Circuit.from_file(program)
+    chosen = pick_device(device)
+    circuit = vael_lib.Circuit.from_file(program, Limits.parse(limit or []))
     if circuit.groups:
         raise VaelError(
             f"{circuit.groups[0][0]} takes its probability from a network. "
@@ -157,7 +220,9 @@ def sweep(
     grid: Annotated[Path | None, Option(help="A TOML file. Default: the shipped grid.")] = None,
     sample: Annotated[int | None, Option(help="Try only this many configurations.")] = None,
     select: Annotated[str, Option(help="score, or objective as in the paper.")] = "score",
-    dry_run: Annotated[bool, Option("--dry-run", help="Count runs and estimate time.")] = False,
+    dry_run: DryRun = False,
+    fresh: Fresh = False,
+    limit: Limit = None,
     profile: Profile = None,
     seeds: Seeds = None,
     settings: Settings = None,
@@ -169,22 +234,27 @@ def sweep(
     from vael_lib.files import out_dir
     from vael_lib.runs import grid as grids
     from vael_lib.runs import sweeps
-    from vael_lib.study.study import parse_seeds
-    from vael_lib.training.profile import Profile
+    from vael_lib.training.profile import Profile, parse_seeds, parse_settings
 
-    budget, fixed = Profile(profile), _parse_settings(settings)
-    base = sweeps.base_config(budget, task, model, fixed)
-    repeats = parse_seeds(seeds) or budget.seeds
+    budget, limits = Profile(profile, parse_settings(settings)), _limits(limit)
+    base, repeats = budget.config(task, model, limits=limits), parse_seeds(seeds) or budget.seeds
     values = grids.read_grid(grid) if grid else grids.shipped_grid(task, model)
-    values = grids.checked({key: own for key, own in values.items() if key not in fixed})
+    values = sweeps.without(values, budget.settings)
+    for sentence in budget.unused(base):
+        print(f"Warning: {sentence}", file=sys.stderr)
     sweeps.criterion(select)  # refuse a wrong name before anything trains
-    options: dict[str, Any] = {"seeds": repeats, "out": out_dir(out), "sample": sample}
+    options: dict[str, Any] = {
+        "seeds": repeats,
+        "out": out_dir(out),
+        "sample": sample,
+        "limits": limits,
+    }
     if dry_run:
         here = "auto" if scheduler else device
         for line in sweeps.forecast(base, values, **options, device=here):
             print(line, flush=True)
         return
-    table = sweeps.sweep(base, values, **options, device=device, scheduler=scheduler)
+    table = sweeps.sweep(base, values, **options, device=device, scheduler=scheduler, fresh=fresh)
     path = sweeps.write_table(table, base, out_dir(out))
     if table["error"].isna().any():
         print(sweeps.verdict(table, list(values), select))
@@ -192,17 +262,22 @@ def sweep(
     sweeps.raise_failures(table)
 
 
-def _parse_settings(pairs: list[str] | None) -> dict[str, Any]:
-    settings = {}
-    for pair in pairs or []:
-        key, equals, text = (part.strip() for part in pair.partition("="))
-        if not equals:
-            raise VaelError(f"--set takes KEY=VALUE, such as lr=1e-3, not {pair!r}.")
-        try:
-            settings[key] = None if text.lower() == "none" else json.loads(text)
-        except ValueError:
-            settings[key] = text
-    return settings
+def _limits(pairs: list[str] | None) -> Limits | None:
+    """None leaves a run the limits that it remembers."""
+    return Limits.parse(pairs) if pairs else None
+
+
+def _require_suffix(out: Path | None, *suffixes: str) -> None:
+    if out and out.suffix.lower() not in suffixes:
+        raise VaelError(f"--out must end in {' or '.join(suffixes)}, and {out} does not.")
+
+
+def _summarise(run: "Run") -> None:
+    for key in "m_rec", "m_class", "m_gen", "concept_accuracy", "train_seconds":
+        value = run.metrics[key]
+        print(f"{key}\t{'null' if value is None else round(value, 4)}")
+    print(f"data\t{run.metrics['provenance']['data']}")
+    print(run.folder)
 
 
 def main() -> None:
@@ -211,3 +286,7 @@ def main() -> None:
     except VaelError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    except SystemExit as stop:
+        if stop.code == 130:  # typer's answer to Ctrl-C
+            print("Interrupted. Training is saved: the same command goes on.", file=sys.stderr)
+        raise

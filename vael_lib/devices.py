@@ -3,9 +3,12 @@
 import ctypes
 import os
 import platform
+import re
 import subprocess
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,15 +22,41 @@ PACKAGES = ("vael-kit", "torch", "torchvision", "problog", "pysdd", "numpy", "sc
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-    present["cpu"] = True
+    """The device called auto, cpu, mps, cuda or cuda:N, once it has shown that it works."""
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
+        known = "auto", "cpu", "mps", "cuda", "cuda:1"
+        raise VaelError(f"Unknown device {name!r}.{did_you_mean(name, known)}")
     if name == "auto":
-        name = next(kind for kind, here in present.items() if here)
-    if name not in present:
-        raise VaelError(f"Unknown device {name!r}.{did_you_mean(name, ['auto', *present])}")
-    if not present[name]:
+        return _best_device()
+    kind, _, number = name.partition(":")
+    present = {"cpu": 1, "mps": torch.backends.mps.is_available()}.get(kind)
+    if int(number or 0) >= (torch.cuda.device_count() if present is None else present):
         raise VaelError(f"This machine has no {name} device that torch can use. Use auto or cpu.")
-    return torch.device(name)
+    device = torch.device(kind, int(number) if number else None)
+    if kind == "cuda":
+        _try_a_kernel(device)
+    return device
+
+
+@cache
+def _best_device() -> torch.device:
+    if torch.cuda.device_count():  # it counts a GPU whose driver is too old, too
+        try:
+            return pick_device("cuda")
+        except VaelError as error:
+            print(f"Warning: using the CPU. {error}", file=sys.stderr)
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def _try_a_kernel(device: torch.device) -> None:
+    try:
+        torch.ones(1, device=device).add(1).item()
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise VaelError(
+            f"torch {torch.__version__} cannot use the GPU {device} ({cause}). Update the NVIDIA "
+            "driver, or install a build of torch for this driver and card: see docs/runs.md."
+        ) from None
 
 
 def cores() -> int:
@@ -42,6 +71,13 @@ def threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def working_on(device: torch.device) -> Iterator[None]:
+    """One thread, since rounding depends on their number, and `device` as the current GPU."""
+    with threads(1), torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+        yield
 
 
 def keep_freed_memory() -> None:

@@ -3,12 +3,12 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-from filelock import FileLock
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -96,14 +96,24 @@ def damaged(path: Path, cause: object) -> VaelError:
     )
 
 
-def lock(path: Path) -> FileLock:
-    """A lock on `path` between processes. It ends with the process that holds it."""
+@contextmanager
+def lock(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Keep other processes off `path`. `on_wait` is called if one of them holds it."""
+    from filelock import FileLock, Timeout
+
+    guard = FileLock(path.with_name(f".{path.name}.lock"))
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        (lock_file := path.with_name(f".{path.name}.lock")).touch()
+        try:
+            guard.acquire(timeout=0)
+        except Timeout:
+            on_wait()
+            guard.acquire()
     except OSError as error:
         raise VaelError(f"Cannot write in {path.parent}: {error.strerror}.") from error
-    return FileLock(lock_file)
+    try:
+        yield
+    finally:
+        guard.release()
 
 
 def cached(name: str, build: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:

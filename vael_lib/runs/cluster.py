@@ -1,15 +1,13 @@
 """Training on a Dask cluster whose workers share no disk with the driver.
 
-A worker gets a config, the data and any saved state, and returns the state after the last step.
-The driver stores that in the run folder and evaluates it, so only the driver needs the judges.
+A worker gets a config, the data and any saved state, and returns the trained weights. The driver
+stores them in the run folder and scores them, so only the driver needs the judges.
 """
 
 import pickle
-import sys
 import threading
 import time
 import warnings
-from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from importlib.metadata import version
@@ -20,13 +18,14 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from vael_lib.config import Config
-from vael_lib.devices import pick_device
+from vael_lib.devices import pick_device, working_on
 from vael_lib.errors import VaelError
-from vael_lib.files import read_tensors
-from vael_lib.runs import jobs
-from vael_lib.runs.pool import Outcome, as_outcome, task_loader
-from vael_lib.runs.run_folder import STATE, folder_of
-from vael_lib.training.loop import Trainer, total_steps
+from vael_lib.files import lock, read_tensors, write_atomically
+from vael_lib.runs.jobs import Job, Outcome, describe, train
+from vael_lib.runs.pool import Endings, next_job, run_here
+from vael_lib.runs.progress import say
+from vael_lib.runs.run_folder import STATE, WEIGHTS
+from vael_lib.training.loop import Trainer
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -40,106 +39,134 @@ LOST = "Lost the Dask scheduler. Start it again, and the same command does what 
 _one_at_a_time = threading.Lock()  # a process's threads share torch's random generator
 
 
-def run_on_cluster(
-    configs: list[Config], out: Path, device: str, scheduler: str
-) -> Iterator[dict[Config, Outcome]]:
-    """Keep one run on each worker, and yield again and again what has ended."""
-    here = pick_device("auto" if device in ("cuda", "mps") else device)  # for evaluation only
+def run_on_cluster(jobs: list[Job], scheduler: str, device: str, here: torch.device) -> Endings:
+    """Keep one run on each worker's `device`, and score the trained ones `here`."""
     with _connect(scheduler) as client:
         _wait_for_workers(client, scheduler)
-        _check_versions(client)
-        driver, left = _Driver(client, configs, out, device), set(configs)
-        while left:
-            news = driver.collect()
+        driver = _Driver(client, list(jobs), device)
+        while driver.waiting or driver.running or driver.trained:
+            yield from driver.collect()
             try:
                 if driver.waiting or driver.running:
-                    news |= driver.hand_out(_wait_for_workers(client, scheduler))
-            except VaelError as error:  # what is trained can still be evaluated
-                news |= dict.fromkeys([*driver.waiting, *driver.running], error)
-                driver.waiting.clear()
-                driver.running.clear()
+                    yield from driver.hand_out(_wait_for_workers(client, scheduler))
+            except VaelError as error:  # what is trained can still be scored
+                yield from ((job, error) for job in (*driver.waiting, *driver.running))
+                driver.waiting, driver.running = [], {}
             if driver.trained:
-                news |= driver.evaluate_one(here)
+                yield from run_here([driver.trained.pop(0)], here, lambda *_: None)
             else:
                 time.sleep(POLL_SECONDS)
-            left -= news.keys()
-            yield news
 
 
 class _Driver:
-    """Moves each run from waiting to running to trained. Each method returns the runs it ended."""
+    """Moves each run from waiting to running to trained. Its methods yield the runs that failed.
 
-    def __init__(self, client: "Client", configs: list[Config], out: Path, device: str) -> None:
-        self.client, self.out, self.device, self.task_of = client, out, device, task_loader()
-        self.waiting = deque(configs)
-        self.running: dict[Config, tuple[str, Future]] = {}  # with the worker's address
-        self.trained: deque[Config] = deque()
+    A worker on which a run fails gets no more, and the run goes to another. If no worker is left
+    for it, the fault was the run's, and its workers are trusted again.
+    """
+
+    def __init__(self, client: "Client", jobs: list[Job], device: str) -> None:
+        self.client, self.device, self.waiting = client, device, jobs
+        self.running: dict[Job, tuple[str, Future]] = {}  # with the worker's address
+        self.trained: list[Job] = []
+        self.failures: dict[Job, dict[str, Exception]] = {}  # by worker
+        self.versions: dict[str, object] = {}  # by worker
         self.data: dict[str, Future] = {}  # by checksum
 
-    def hand_out(self, workers: list[str]) -> dict[Config, Outcome]:
+    def hand_out(self, workers: list[str]) -> Iterator[tuple[Job, Outcome]]:
         """Left to itself, Dask would queue a run for each thread, on workers that have the data."""
-        busy = {worker for worker, _ in self.running.values()}
-        idle = [worker for worker in workers if worker not in busy]
-        failed: dict[Config, Outcome] = {}
-        while idle and self.waiting:
-            config = self.waiting.popleft()
-            task = self.task_of(config)
-            folder, state = folder_of(config, task, self.out), None
-            if jobs.saved_step(folder) == total_steps(config, task):
-                self.trained.append(config)
+        retired = {worker for failures in self.failures.values() for worker in failures}
+        usable = [worker for worker in self._with_our_version(workers) if worker not in retired]
+        if not usable and not self.running and self.waiting:
+            failed = next((job for job in self.waiting if job in self.failures), None)
+            if failed is None:
+                raise VaelError("Every worker that is left has failed. Mend them, and run again.")
+            self.waiting.remove(failed)
+            yield failed, self.failures.pop(failed).popitem()[1]
+        idle = [w for w in usable if w not in {worker for worker, _ in self.running.values()}]
+        while idle and (job := next_job(self.waiting, list(self.running))):
+            try:
+                if job.trained():
+                    self.trained.append(job)
+                else:
+                    self.running[job] = idle[-1], self._start(job, idle[-1])
+                    idle.pop()
+            except (VaelError, OSError) as error:
+                yield job, error
+
+    def collect(self) -> Iterator[tuple[Job, Outcome]]:
+        for job, (worker, future) in list(self.running.items()):
+            if not future.done():
                 continue
             try:
-                if (folder / STATE).exists():
-                    read_tensors(folder / STATE)  # so that a message about damage names this file
-                    state = (folder / STATE).read_bytes()
-            except (VaelError, OSError) as error:
-                failed[config] = as_outcome(error)
-                continue
-            if task.checksum not in self.data:
-                # Unlike scattered data, a task's result is made again when its worker is lost.
-                self.data[task.checksum] = self._submit(bytes, pickle.dumps(task))
-            arguments, worker = (config, self.data[task.checksum], state, self.device), idle.pop()
-            future = self._submit(_train, *arguments, workers=[worker], allow_other_workers=True)
-            self.running[config] = worker, future
-        return failed
+                result = future.result(timeout=WORKER_SECONDS)
+            except Exception as error:  # noqa: BLE001 - one run's failure spares the rest
+                if future.status in ("lost", "pending"):
+                    continue  # its worker went before we had the result, and Dask starts over
+                if (result := _explain(error)) is error:
+                    say(f"The worker {worker} failed, and is set aside. {describe(error)}")
+                    self.failures.setdefault(job, {})[worker] = error
+                    self.waiting.insert(0, job)
+                    result = None
+            del self.running[job]
+            if isinstance(result, bytes) and not (result := _store(job, result)):
+                self.trained.append(job)
+            elif result:
+                yield job, result
 
-    def collect(self) -> dict[Config, Outcome]:
-        failed: dict[Config, Outcome] = {}
-        for config, (_, future) in list(self.running.items()):
-            if future.done():
-                try:
-                    state = future.result(timeout=WORKER_SECONDS)
-                    jobs.store_state(config, self.task_of(config), self.out, state)
-                    self.trained.append(config)
-                except Exception as error:  # noqa: BLE001 - one run's failure spares the rest
-                    if future.status in ("lost", "pending"):
-                        continue  # its worker went before we had the result, and Dask starts over
-                    failed[config] = _explain(error)
-                del self.running[config]
-        return failed
+    def _with_our_version(self, workers: list[str]) -> list[str]:
+        if new := [worker for worker in workers if worker not in self.versions]:
+            found = self.client.run(version, "vael-kit", workers=new, on_error="return")
+            self.versions |= found
+            for worker in (worker for worker in found if found[worker] != KIT_VERSION):
+                say(f"The worker {worker} is not used. Its version of the kit is: {found[worker]}.")
+        if not (fit := [worker for worker in workers if self.versions.get(worker) == KIT_VERSION]):
+            raise VaelError(
+                f"Every worker lacks version {KIT_VERSION} of the kit. Install it there."
+            )
+        return fit
 
-    def evaluate_one(self, device: torch.device) -> dict[Config, Outcome]:
-        config = self.trained.popleft()
-        try:
-            return {config: jobs.complete(config, self.task_of(config), self.out, device)}
-        except Exception as error:  # noqa: BLE001 - one run's failure spares the rest
-            return {config: as_outcome(error)}
+    def _start(self, job: Job, worker: str) -> "Future":
+        state, task = None, job.task
+        if (path := job.workplace / STATE).exists():
+            read_tensors(path)  # so that a message about damage names this file
+            state = path.read_bytes()
+        if task.checksum not in self.data:
+            # Unlike scattered data, a task's result is made again when its worker is lost.
+            self.data[task.checksum] = self._submit(bytes, pickle.dumps(task), worker=worker)
+        arguments = job.config, self.data[task.checksum], state, self.device
+        return self._submit(_train, *arguments, worker=worker)
 
-    def _submit(self, *call: Any, **options: Any) -> "Future":
+    def _submit(self, *call: Any, worker: str) -> "Future":
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.client.submit(*call, pure=False, **options)
+            return self.client.submit(*call, workers=[worker], allow_other_workers=True, pure=False)
 
 
-def _train(config: Config, data: bytes, state: bytes | None, device: str) -> bytes:
-    """All that a worker does."""
-    with _one_at_a_time, TemporaryDirectory() as folder:
-        torch.set_num_threads(1)
-        path = Path(folder) / STATE
+def _train(config: Config, data: bytes, state: bytes | None, device: str) -> bytes | VaelError:
+    """All that a worker does. It returns the run's own faults, and raises the worker's."""
+    with _one_at_a_time, TemporaryDirectory() as name, working_on(chosen := pick_device(device)):
+        folder = Path(name)
         if state:
-            path.write_bytes(state)
-        Trainer(config, pickle.loads(data), pick_device(device)).fit(path)
-        return path.read_bytes()
+            (folder / STATE).write_bytes(state)
+        try:
+            train(Trainer(config, pickle.loads(data), chosen), folder)
+        except VaelError as error:
+            if isinstance(error.__cause__, OSError):
+                raise
+            return error
+        return (folder / WEIGHTS).read_bytes()
+
+
+def _store(job: Job, weights: bytes) -> VaelError | None:
+    try:
+        with lock(job.runs / job.key):
+            if not job.finished():
+                write_atomically(job.begin() / WEIGHTS, weights)
+                (job.workplace / STATE).unlink(missing_ok=True)
+    except VaelError as error:
+        return error
+    return None
 
 
 def _connect(address: str) -> "Client":
@@ -172,26 +199,15 @@ def _wait_for_workers(client: "Client", address: str) -> list[str]:
                 f"seconds. Start some with `dask worker {address}`, and run the same command again."
             )
         if not told:
-            print(f"Waiting for a worker to join {address}.", file=sys.stderr)
+            say(f"Waiting for a worker to join {address}.")
         told = True
         time.sleep(POLL_SECONDS)
     raise VaelError(LOST)
 
 
-def _check_versions(client: "Client") -> None:
-    for worker, found in client.run(version, "vael-kit", on_error="return").items():
-        if found != KIT_VERSION:
-            raise VaelError(
-                f"The worker {worker} lacks version {KIT_VERSION} of the kit (it says: {found}). "
-                "Install the same version for the scheduler and for every worker."
-            )
-
-
-def _explain(error: Exception) -> VaelError:
+def _explain(error: Exception) -> Exception:
     from distributed import KilledWorker
 
     if isinstance(error, KilledWorker):
         return VaelError("One worker after another died on this run. They may need more memory.")
-    if isinstance(error, CancelledError):
-        return VaelError(LOST)
-    return as_outcome(error)
+    return VaelError(LOST) if isinstance(error, CancelledError) else error

@@ -1,19 +1,18 @@
 """Grids of settings: reading them from TOML, and listing or sampling their points."""
 
-import codecs
-import itertools
 import math
 import random
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vael_lib.config import MODELS, Config
+from sklearn.model_selection import ParameterGrid
+
+from vael_lib.config import MODELS
 from vael_lib.errors import VaelError, did_you_mean
 from vael_lib.files import PACKAGE
 from vael_lib.tasks.catalog import BUILT_IN
-from vael_lib.training.profile import with_settings
+from vael_lib.training.profile import check_settings, read_toml
 
 Grid = dict[str, list[Any]]
 MAX_POINTS = 200_000  # to list at once
@@ -31,20 +30,9 @@ def shipped_grid(task: str, model: str) -> Grid:
 
 
 def read_grid(path: Path) -> Grid:
+    given = read_toml(path, "grid")
     try:
-        data = path.expanduser().read_bytes()
-    except OSError as error:
-        raise VaelError(f"Cannot read the grid {path}: {error.strerror}.") from None
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:  # settings are ASCII, so a wrong code page spoils only comments
-        text = data.decode("cp1252", errors="replace")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
-    try:
-        return checked(tomllib.loads(text))
-    except tomllib.TOMLDecodeError as error:
-        raise VaelError(f"{path} is not valid TOML: {error}. {EXAMPLE}") from None
+        return checked(given)
     except VaelError as error:
         raise VaelError(f"{path}: {error}") from None
 
@@ -53,7 +41,7 @@ def checked(grid: Mapping[str, Any]) -> Grid:
     """The grid with each value validated, spelt as a config holds it, and listed once."""
     if not grid:
         raise VaelError(f"The grid has no setting to vary. {EXAMPLE}")
-    blank, result = Config(task="", model="vael", profile=""), {}
+    result = {}
     for key, given in grid.items():
         values = given if isinstance(given, list | tuple | range) else [given]
         if key in ("seed", "seeds"):
@@ -63,7 +51,7 @@ def checked(grid: Mapping[str, Any]) -> Grid:
         if not values:
             raise VaelError(f"{key} has no values. Give it some, or remove it.")
         plain = (None if str(value).lower() == "none" else value for value in values)
-        valid = (getattr(with_settings(blank, {key: value}), key) for value in plain)
+        valid = (getattr(check_settings({key: value}), key) for value in plain)
         result[key] = list(dict.fromkeys(valid))
     return result
 
@@ -84,10 +72,10 @@ def points(grid: Grid, sample: int | None = None) -> list[dict[str, Any]]:
             f"{count:,} configurations are too many. Use --sample {MAX_POINTS} or less."
         )
     if sample is None:
-        return [dict(zip(grid, row, strict=True)) for row in itertools.product(*grid.values())]
+        return [{key: point[key] for key in grid} for point in ParameterGrid(grid)]
     draw = random.Random(0).random  # the one method whose stream Python promises to keep
     found: dict[tuple[Any, ...], dict[str, Any]] = {}
-    while len(found) < count:
+    while len(found) < count:  # a larger ParameterSampler would not extend a smaller one
         drawn = {key: grid[key][int(draw() * len(grid[key]))] for key in sorted(grid)}
         found[tuple(drawn.values())] = {key: drawn[key] for key in grid}
     return list(found.values())

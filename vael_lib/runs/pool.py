@@ -1,189 +1,123 @@
-"""Many runs at once, on this machine or on a Dask cluster. One run's failure spares the rest."""
+"""Training on this machine: in the caller's process, or in a process for each run."""
 
 import multiprocessing
 import os
+import pickle
+import signal
 import sys
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+import traceback
+from collections.abc import Callable, Generator
 from contextlib import suppress
-from itertools import islice
+from functools import partial
 from multiprocessing.connection import Connection, wait
-from pathlib import Path
 from typing import Any
 
 import torch
-from tqdm import tqdm
 
-from vael_lib.config import Config
-from vael_lib.devices import cores, pick_device
+from vael_lib.devices import cores
 from vael_lib.errors import VaelError
-from vael_lib.runs import jobs
-from vael_lib.runs.run_folder import folder_of
-from vael_lib.tasks.catalog import load_task
-from vael_lib.tasks.task import Task
-from vael_lib.training.loop import estimate_seconds, total_steps
+from vael_lib.runs.jobs import Job, Outcome, describe
+from vael_lib.runs.progress import Rows, reporter
 
-Outcome = Path | VaelError
-WORTH_AN_ESTIMATE = 200  # steps
-WATCHED = 64  # the progress bar follows this many unfinished runs, which start in order
+Report = Callable[[Job, int, Rows], None]
+Endings = Generator[tuple[Job, Outcome], None, None]
+CPU_WORKERS = 8  # at most, by default
+RUNS_PER_GPU = 4  # one of these small models leaves a GPU mostly idle
 
 
-def run_all(
-    configs: Sequence[Config], out: Path, device: str = "auto", scheduler: str | None = None
-) -> list[Outcome]:
-    """Finish every run that is not finished. Returns each config's folder, or what stopped it."""
-    done, pending = survey(configs, out)
-    if pending:
-        if scheduler:
-            from vael_lib.runs.cluster import run_on_cluster
-
-            outcomes = run_on_cluster(list(pending), out, device, scheduler)
-        else:
-            if sum(steps for _, steps in pending.values()) >= WORTH_AN_ESTIMATE * len(pending):
-                seconds = estimate(list(pending), device)
-                print(
-                    f"Training {len(pending)} run(s): about {duration(seconds)}.", file=sys.stderr
-                )
-            outcomes = _run_here(list(pending), out, device)
-        total, ended = sum(steps for _, steps in pending.values()), 0
-        start = sum(jobs.saved_step(folder) for folder, _ in islice(pending.values(), WATCHED))
-        style: dict[str, Any] = {"unit": "step", "mininterval": 2, "smoothing": 0, "leave": False}
-        with tqdm(total=total, initial=start, **style) as bar:
-            for news in outcomes:
-                done |= news
-                ended += sum(pending.pop(config)[1] for config in news)
-                saved = (jobs.saved_step(folder) for folder, _ in islice(pending.values(), WATCHED))
-                bar.update(ended + sum(saved) - bar.n)
-    return [done[config] for config in configs]
+def workers_on(device: torch.device) -> list[torch.device]:
+    """The device of each worker. Single-threaded runs side by side beat one with many threads."""
+    devices, default = [device], min(cores(), CPU_WORKERS) if device.type == "cpu" else 1
+    if device.type == "cuda":
+        if device.index is None:
+            devices = [torch.device("cuda", n) for n in range(torch.cuda.device_count())]
+        default = max(len(devices), min(cores(), RUNS_PER_GPU * len(devices)))
+    count = os.environ.get("VAEL_WORKERS") or str(default)
+    if not count.isdecimal() or int(count) < 1:
+        raise VaelError(f"VAEL_WORKERS must be a whole number from 1 up, not {count!r}.")
+    return [devices[n % len(devices)] for n in range(int(count))]
 
 
-def survey(
-    configs: Sequence[Config], out: Path
-) -> tuple[dict[Config, Outcome], dict[Config, tuple[Path, int]]]:
-    """The runs that are finished or cannot start, and the folder and steps of each other one."""
-    done: dict[Config, Outcome] = {}
-    pending, task_of = {}, task_loader()
-    for config in configs:
+def run_here(jobs: list[Job], device: torch.device, report: Report) -> Endings:
+    """One run after another, where a debugger and a notebook's edits reach them."""
+    for job in jobs:
         try:
-            task = task_of(config)
-            folder = folder_of(config, task, out)
-            if jobs.finished(folder):
-                done[config] = folder
-            else:
-                pending[config] = folder, total_steps(config, task)
-        except VaelError as error:
-            done[config] = error
-    return done, pending
+            yield job, job.complete(device, reporter(partial(report, job)))
+        except Exception as error:  # noqa: BLE001 - one run's failure spares the rest
+            yield job, error
 
 
-def task_loader() -> Callable[[Config], Task]:
-    """`load_task` for many configs. It looks through a user's folder once, not once for each."""
-    tasks: dict[Any, Task] = {}
+def run_in_processes(jobs: list[Job], workers: list[torch.device], report: Report) -> Endings:
+    """Each run in a process of its own, so that none can harm another."""
+    context, waiting, idle = process_context(), list(jobs), workers[::-1]
+    running: dict[Any, tuple[Job, torch.device, Any]] = {}  # by the pipe that it reports on
 
-    def task_of(config: Config) -> Task:
-        key = config.task, config.data_fraction, config.images_per_pair, config.full_data_only
-        if key not in tasks:
-            tasks[key] = load_task(config)
-        return tasks[key]
+    def start_more() -> None:
+        while idle and (job := next_job(waiting, [job for job, _, _ in running.values()])):
+            device, (reader, writer) = idle.pop(), context.Pipe(duplex=False)
+            arguments = pickle.dumps(job), device, dict(os.environ), writer  # no shared memory
+            process = context.Process(target=_work, args=arguments, name=job.folder.name)
+            running[reader] = job, device, process
+            process.start()
+            writer.close()
 
-    return task_of
-
-
-def as_outcome(error: Exception) -> VaelError:
-    """Whatever stopped a run, as a message."""
-    return error if isinstance(error, VaelError) else VaelError(f"{type(error).__name__}: {error}")
-
-
-def estimate(configs: Sequence[Config], device: str) -> float:
-    """Seconds to train these runs here. One run of each network and batch size is timed."""
-    chosen, threads = pick_device(device), torch.get_num_threads()
-    steps: Counter[Any] = Counter()
-    example: dict[Any, tuple[Config, int]] = {}
-    task_of, longest = task_loader(), 0.0
-    for config in configs:
-        kind = config.task, config.model, config.width, config.layers, config.batch_size
-        count = total_steps(config, task_of(config))
-        steps[kind] += count
-        if count > example.get(kind, (config, 0))[1]:
-            example[kind] = config, count
-    seconds = 0.0
-    torch.set_num_threads(1)
     try:
-        for kind, (config, count) in example.items():
-            with suppress(VaelError):  # the run itself will report it
-                alone = estimate_seconds(config, task_of(config), chosen)
-                seconds, longest = seconds + alone * steps[kind] / count, max(longest, alone)
+        start_more()
+        while running:
+            for reader in wait(list(running)):
+                job, device, process = running[reader]
+                try:
+                    news = reader.recv()  # type: ignore[union-attr]
+                except EOFError:
+                    news = VaelError("Its process died. The same command resumes it.")
+                if isinstance(news, tuple):
+                    report(job, *news)
+                    continue
+                process.join()
+                del running[reader]
+                idle.append(device)
+                start_more()  # they work on while the caller deals with this one
+                yield job, news
     finally:
-        torch.set_num_threads(threads)
-    return max(longest, seconds / _workers(chosen))
+        for _, _, process in running.values():
+            if process.is_alive():
+                process.kill()
 
 
-def duration(seconds: float) -> str:
-    for unit, size in ("days", 86400), ("hours", 3600), ("minutes", 60):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{seconds:.0f} seconds"
-
-
-def _workers(device: torch.device) -> int:
-    """Single-threaded runs side by side do more than one run with many threads."""
-    wanted = os.environ.get("VAEL_WORKERS") or str(min(cores(), 8) if device.type == "cpu" else 1)
-    if not wanted.isdecimal() or int(wanted) < 1:
-        raise VaelError(f"VAEL_WORKERS must be a whole number from 1 up, not {wanted!r}.")
-    return int(wanted)
+def next_job(waiting: list[Job], running: list[Job]) -> Job | None:
+    """Take the first waiting job whose weights no running one is making."""
+    keys = {job.key for job in running}
+    if job := next((job for job in waiting if job.key not in keys), None):
+        waiting.remove(job)
+    return job
 
 
 def process_context() -> Any:
-    """Where the platform has a fork server, it imports torch once for all runs."""
-    if "forkserver" not in multiprocessing.get_all_start_methods():
+    """On Linux, a fork server imports torch once for all runs. Metal does not survive a fork."""
+    if sys.platform != "linux":
         return multiprocessing.get_context("spawn")
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "sklearn.cluster", "torch._dynamo"])
-    return context
+    from multiprocessing import forkserver
+
+    forkserver.set_forkserver_preload([__name__, "sklearn.cluster", "torch._dynamo"])
+    with suppress(ValueError):  # only the main thread may set a handler
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # or Ctrl-C breaks those imports
+        forkserver.ensure_running()
+        signal.signal(signal.SIGINT, handler)
+    return multiprocessing.get_context("forkserver")
 
 
-def _run_here(configs: list[Config], out: Path, device: str) -> Iterator[dict[Config, Outcome]]:
-    """Give each run a process of its own, and yield every second what has ended."""
-    context, workers, waiting = process_context(), _workers(pick_device(device)), configs[::-1]
-    running: dict[Any, tuple[Config, Any]] = {}
-    try:
-        while waiting or running:
-            while waiting and len(running) < workers:
-                config, (reader, writer) = waiting.pop(), context.Pipe(duplex=False)
-                arguments = config, out, device, dict(os.environ), writer
-                process = context.Process(target=_work, args=arguments)
-                process.start()
-                writer.close()
-                running[reader] = config, process
-            news: dict[Config, Outcome] = {}
-            ready: list[Any] = wait(running, timeout=1)
-            for reader in ready:
-                config, process = running.pop(reader)
-                try:
-                    news[config] = reader.recv()
-                except EOFError:
-                    news[config] = VaelError("Its process died. The same command resumes it.")
-                process.join()
-            yield news
-    finally:
-        for _, process in running.values():
-            process.kill()
-
-
-def _work(config: Config, out: Path, device: str, env: dict[str, str], pipe: Connection) -> None:
+def _work(pickled: bytes, device: torch.device, env: dict[str, str], pipe: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     os.environ.clear()
     os.environ.update(env)  # the fork server's own may be older
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    torch.set_num_threads(1)
-    with suppress(KeyboardInterrupt):
-        try:
-            pipe.send(jobs.complete(config, load_task(config), out, pick_device(device)))
-        except VaelError as error:
-            pipe.send(error)
-        except Exception as error:
-            pipe.send(as_outcome(error))
-            raise
+    try:
+        pipe.send(pickle.loads(pickled).complete(device, reporter(lambda *news: pipe.send(news))))
+    except Exception as error:  # noqa: BLE001 - the parent reports it
+        if not isinstance(error, VaelError):
+            traceback.print_exc()
+        pipe.send(VaelError(describe(error)))
 
 
 def _end_with_parent() -> None:

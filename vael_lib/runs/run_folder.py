@@ -1,48 +1,33 @@
-"""The format of a run folder, and how a config finds its folder. See docs/runs.md."""
+"""The format of a run folder. See docs/runs.md."""
 
 import json
-import re
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
+from safetensors import SafetensorError, safe_open
 
 from vael_lib.config import Config, parse_config
 from vael_lib.errors import VaelError
-from vael_lib.files import checksum, damaged, read_json, write_json
-from vael_lib.models.base import Spec
-from vael_lib.tasks.task import Task
-from vael_lib.training.loop import spec_of
+from vael_lib.files import damaged, read_json, read_tensors, write_json
+from vael_lib.models.spec import Spec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 lacks only entries that have defaults
 CONFIG, WEIGHTS, HISTORY = "config.json", "weights.safetensors", "history.csv"
 METRICS = "metrics.json"  # written last: a run is finished when it exists
-STATE = "state.safetensors"  # only while the run is unfinished
+STATE = "state.safetensors"  # only while the run trains
 
 
-def folder_of(config: Config, task: Task, out: Path) -> Path:
-    """Named by the settings and the data, wherever on disk that data lies."""
-    settings = config.model_dump(exclude_defaults=True, exclude={"task"})
-    key = checksum([json.dumps(settings, sort_keys=True), task.checksum])[:12]
-    name = re.sub(r"[^\w-]+", "_", task.name)[:60]
-    return out / "runs" / f"{name}-{config.model}-{config.profile}-seed{config.seed}-{key}"
+def write_config(folder: Path, config: Config, spec: Spec, data: dict[str, str]) -> None:
+    rest = {"data": data, "spec": TypeAdapter(Spec).dump_python(spec, mode="json")}
+    write_json(folder / CONFIG, {"format_version": FORMAT_VERSION} | config.model_dump() | rest)
 
 
-def write_config(folder: Path, config: Config, task: Task) -> None:
-    write_json(
-        folder / CONFIG,
-        {"format_version": FORMAT_VERSION}
-        | config.model_dump()
-        | {
-            "data": {"source": task.source, "checksum": task.checksum},
-            "spec": asdict(spec_of(task)),
-        },
-    )
+def read_config(folder: Path) -> tuple[Config, Spec, dict[str, str]]:
+    """The settings, the model's view of its task, and what the run was trained from.
 
-
-def read_config(folder: Path) -> tuple[Config, Spec, dict[str, Any]]:
-    """The settings, the model's view of its task, and the data's source and checksum."""
+    That is the data's `source` and `checksum`, and from format 2 on a checksum of the `code`.
+    """
     stored = read_json(folder / CONFIG)
     version = stored.pop("format_version", None)
     if isinstance(version, int) and version > FORMAT_VERSION:
@@ -50,12 +35,12 @@ def read_config(folder: Path) -> tuple[Config, Spec, dict[str, Any]]:
             f"{folder} has format {version}, and this version of the kit reads formats up to "
             f"{FORMAT_VERSION}. Nothing was changed. Upgrade the kit to open it."
         )
-    if version != FORMAT_VERSION:
+    if version not in (1, FORMAT_VERSION):
         raise damaged(folder / CONFIG, "it has no valid format_version")
     try:
         spec = TypeAdapter(Spec).validate_python(stored.pop("spec"))
         data = TypeAdapter(dict[str, str]).validate_python(stored.pop("data"))
-        return parse_config(stored), spec, {key: data[key] for key in ("source", "checksum")}
+        return parse_config(stored), spec, data | {k: data[k] for k in ("source", "checksum")}
     except KeyError as error:
         raise damaged(folder / CONFIG, f"it lacks {error}") from None
     except ValidationError:
@@ -70,3 +55,23 @@ def read_metrics(folder: Path) -> dict[str, Any]:
         if key not in metrics:
             raise damaged(folder / METRICS, f"it lacks {key}")
     return metrics
+
+
+def finished(folder: Path) -> bool:
+    """Whether the run is complete. A damaged or newer folder is an error."""
+    if any((folder / name).exists() for name in (CONFIG, WEIGHTS, METRICS, STATE)):
+        read_config(folder)
+    if not (folder / METRICS).exists():
+        return False
+    read_metrics(folder)
+    read_tensors(folder / WEIGHTS)
+    return True
+
+
+def saved_step(folder: Path) -> int:
+    """The step that an unfinished run has saved. It reads only the header, and checks nothing."""
+    try:
+        with safe_open(folder / STATE, "pt") as file:
+            return json.loads(file.metadata()["notes"])["step"]
+    except (OSError, RuntimeError, SafetensorError, ValueError, KeyError, TypeError):
+        return 0

@@ -1,6 +1,7 @@
 """Model selection: train a grid of settings, and rank them on validation data."""
 
 import json
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -10,13 +11,15 @@ import pandas as pd
 
 from vael_lib.config import Config
 from vael_lib.errors import VaelError, did_you_mean
-from vael_lib.files import checksum, damaged, out_dir, write_atomically
-from vael_lib.runs import pool
+from vael_lib.files import checksum, damaged, out_dir
+from vael_lib.logic.limits import Limits
 from vael_lib.runs.grid import Grid, checked, points, shipped_grid, size
+from vael_lib.runs.jobs import Outcome, describe
+from vael_lib.runs.launch import Launch, duration, jobs_for, run_all
 from vael_lib.runs.run_folder import METRICS, read_metrics
-from vael_lib.study.single import configure
+from vael_lib.runs.tables import write_csv
 from vael_lib.tasks.catalog import load_task
-from vael_lib.training.profile import Profile, with_settings
+from vael_lib.training.profile import with_settings
 
 __all__ = ["points", "rank", "shipped_grid", "sweep"]
 
@@ -26,11 +29,13 @@ CRITERIA = {"score": ("val_score", False), "objective": ("val_objective", True)}
 SURVEYED = 2000  # runs that a forecast looks at, at most
 
 
-def base_config(profile: Profile, task: str, model: str, settings: dict[str, Any]) -> Config:
-    """The config that `vael train` makes of the same arguments, so that the two share runs."""
+def without(grid: Grid, settings: dict[str, Any]) -> Grid:
+    """The grid less what the settings fix. `steps` and `epochs` set the same thing."""
     if "seed" in settings:
         raise VaelError("Give a sweep's seeds with --seeds.")
-    return configure(profile.config(task, model), settings)
+    length = {"steps", "epochs"}
+    fixed = settings.keys() | (length if settings.keys() & length else set())
+    return checked({key: values for key, values in grid.items() if key not in fixed})
 
 
 def sweep(
@@ -42,11 +47,13 @@ def sweep(
     sample: int | None = None,
     device: str = "auto",
     scheduler: str | None = None,
+    fresh: bool = False,
+    limits: Limits | None = None,
 ) -> pd.DataFrame:
     """Train what is missing, and return a row for each point and seed, failed ones too."""
     configs = _configs(base, points(grid, sample), seeds)
-    task = load_task(configs[0])
-    outcomes = pool.run_all(configs, out_dir(out), device, scheduler)
+    task = load_task(configs[0], limits)
+    outcomes = run_all(configs, out_dir(out), device, scheduler, fresh, limits=limits)
     about = {
         "experiment": f"{task.name}-{base.model}",
         "profile": base.profile,
@@ -68,9 +75,9 @@ def _configs(base: Config, chosen: list[dict[str, Any]], seeds: Iterable[int]) -
     return [with_settings(base, point | {"seed": seed}) for point in chosen for seed in seeds]
 
 
-def _scores(outcome: pool.Outcome) -> dict[str, Any]:
-    if isinstance(outcome, VaelError):
-        return {"error": str(outcome)}
+def _scores(outcome: Outcome) -> dict[str, Any]:
+    if isinstance(outcome, Exception):
+        return {"error": describe(outcome)}
     metrics = read_metrics(outcome)
     try:
         row = {f"val_{k}": metrics["validation"][k] for k in ("objective", "m_class", "read_back")}
@@ -101,7 +108,14 @@ def rank(table: pd.DataFrame, keys: Iterable[str], select: str = "score") -> pd.
 
 
 def forecast(
-    base: Config, grid: Grid, *, seeds: Sequence[int], out: Path, sample: int | None, device: str
+    base: Config,
+    grid: Grid,
+    *,
+    seeds: Sequence[int],
+    out: Path,
+    sample: int | None,
+    device: str,
+    limits: Limits | None = None,
 ) -> Iterator[str]:
     """What a sweep would do, as lines. A large one is judged by a sample of its points."""
     count = size(checked(grid), sample)
@@ -109,22 +123,25 @@ def forecast(
     yield f"runs\t{count * len(seeds)}"
     some = points(grid, min(count, max(1, SURVEYED // len(seeds))))
     configs, scale = _configs(base, some, seeds), count / len(some)
-    load_task(configs[0])  # without data there is nothing to time
-    done, pending = pool.survey(configs, out)
-    failed = sum(isinstance(outcome, VaelError) for outcome in done.values())
-    counts = {"finished": len(done) - failed, "cannot start": failed, "to train": len(pending)}
+    load_task(configs[0], limits)  # without data there is nothing to time
+    launch = Launch(jobs_for(configs, out, limits=limits).values(), device)
+    finished, left = len(launch.reused), len(launch.steps)
+    counts = {
+        "finished": finished,
+        "cannot start": len(configs) - finished - left,
+        "to train": left,
+    }
     for name, number in counts.items():
         yield f"{name}\t{'about ' * (scale > 1)}{number * scale:.0f}"
-    seconds = pool.estimate(list(pending), device) * scale
-    yield f"training time\tabout {pool.duration(seconds)} on this machine"
+    yield f"training time\tabout {duration(launch.seconds() * scale)} on this machine"
 
 
 def write_table(table: pd.DataFrame, base: Config, out: Path) -> Path:
     """Save a sweep's table under a name that only the same runs share."""
     runs = table.drop(columns=[*VALIDATION, *TEST, "error", "run"]).to_csv(index=False)
     key = checksum([base.model_dump_json(exclude_defaults=True), runs])[:8]
-    name = f"{table['experiment'][0]}-{base.profile}-{key}.csv"
-    write_atomically(path := out / "sweeps" / name, table.to_csv(index=False))
+    name = re.sub(r"[^\w+-]+", "_", f"{table['experiment'][0]}-{base.profile}-{key}")
+    write_csv(path := out / "sweeps" / f"{name}.csv", table)
     return path
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from vael_lib.files import read_json, write_json
+from vael_lib.errors import VaelError, did_you_mean
+from vael_lib.files import read_json, shipped, write_json
 from vael_lib.runs.run import Run
 from vael_lib.runs.run_folder import FORMAT_VERSION
 
@@ -35,6 +36,22 @@ def read_results(paths: Iterable[Path]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def published(*names: str) -> pd.DataFrame:
+    """The shipped results of some experiments, or of all: the full profile's where it has them."""
+    every = read_results(result_files(shipped("results"), "*")).assign(shipped=True)
+    known, parts = dict(list(every.groupby("experiment"))), []
+    for name in names or known:
+        if name not in known:
+            raise VaelError(f"No results ship for {name!r}.{did_you_mean(name, map(str, known))}")
+        full = known[name]["profile"] == "full"
+        parts.append(known[name][full] if full.any() else known[name])
+    return pd.concat(parts, ignore_index=True)
+
+
+def is_shipped(results: pd.DataFrame) -> pd.Series:
+    return results.reindex(columns=["shipped"])["shipped"].eq(True)
+
+
 def stamp(results: pd.DataFrame) -> str:
     """Which profile, data and seeds made these results."""
     seeds = sorted(results["seed"].unique())
@@ -42,5 +59,6 @@ def stamp(results: pd.DataFrame) -> str:
     which = f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
     if counts.min() < len(seeds):
         which += f" ({counts.min()} to {counts.max()} a setting)"
-    profiles, sources = (" and ".join(sorted(results[key].unique())) for key in ("profile", "data"))
+    named = results["profile"].mask(is_shipped(results), "shipped " + results["profile"])
+    profiles, sources = (" and ".join(sorted(own.unique())) for own in (named, results["data"]))
     return f"{profiles} profile · {sources} · {which}"

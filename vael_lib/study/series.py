@@ -16,6 +16,9 @@ from nbclient.exceptions import DeadKernelError
 
 from vael_lib.errors import VaelError
 from vael_lib.files import shipped, write_atomically, write_json
+from vael_lib.runs.launch import FRESH_SINCE, IN_SERIES, Launch, fresh_since, jobs_for
+from vael_lib.runs.progress import say
+from vael_lib.study.study import Study, raise_failures
 
 
 def notebooks(only: str | None = None) -> list[Path]:
@@ -32,15 +35,47 @@ def notebooks(only: str | None = None) -> list[Path]:
     return [series[number] for number in numbers]
 
 
-def execute(paths: list[Path], out: Path, parameters: dict[str, Any]) -> None:
+def reproduce(study: Study, paths: list[Path], fresh: bool = False, dry_run: bool = False) -> None:
+    """Print the plan, then run each notebook as soon as its runs are trained."""
+    wanted = {path: study.configs(*study.experiments(path.name[:2])) for path in paths}
+    if study.pretrained:
+        wanted = {path: {} for path in paths}
+    else:
+        study.task("mnist")  # so that every notebook gets the same digits, or none starts
+    since = fresh_since(fresh)
+    jobs = jobs_for([config for configs in wanted.values() for config in configs], study.out, since)
+    launch = Launch(jobs.values(), study.device, study.scheduler)
+    print(f"{study!r}. Notebooks: {', '.join(path.name[:2] for path in paths)}.", flush=True)
+    print(
+        *launch.plan(estimate=dry_run or launch.is_long) or ["Nothing to train."],
+        sep="\n",
+        flush=True,
+    )
+    if dry_run:
+        return
+    parameters = {"profile": study.profile.name, "seeds": ",".join(map(str, study.asked))}
+    parameters |= {"device": study.device, "scheduler": study.scheduler or ""}
+    own = {"pretrained": study.pretrained} | (
+        {"settings": study.settings} if study.settings else {}
+    )
+    with launch:
+        for path, configs in wanted.items():
+            raise_failures(configs, [launch.outcome(jobs[config]) for config in configs])
+            execute([path], study.out, parameters | own, {FRESH_SINCE: str(since)})
+
+
+def execute(
+    paths: list[Path], out: Path, parameters: dict[str, Any], env: dict[str, str] | None = None
+) -> None:
     """Run each notebook, and leave its executed copy under `out`. Stop at the first failure."""
     logging.getLogger("papermill").setLevel(logging.ERROR)
-    with _own_kernel():
-        for path in paths:
-            print(f"== {path.stem}", file=sys.stderr, flush=True)
-            target, start = out / "notebooks" / path.name, time.perf_counter()
-            write_atomically(target, path.read_bytes())
-            try:
+    for path in paths:
+        say(f"== {path.stem}")
+        target, start = out / "notebooks" / path.name, time.perf_counter()
+        write_atomically(target, path.read_bytes())
+        kept = "Finished runs are kept, and the same command goes on."
+        try:
+            with _own_kernel({"JPY_SESSION_NAME": path.name, IN_SERIES: "1"} | (env or {})):
                 notebook = papermill.execute_notebook(
                     _literal(path),
                     _literal(target),
@@ -50,21 +85,18 @@ def execute(paths: list[Path], out: Path, parameters: dict[str, Any]) -> None:
                     stderr_file=sys.stderr,
                     extra_arguments=["--log-level=CRITICAL"],
                 )
-            except papermill.PapermillExecutionError as error:
-                cause = (
-                    error.evalue if error.ename == "VaelError" else f"{error.ename}: {error.evalue}"
-                )
-                raise VaelError(
-                    f"{path.name} failed in cell In [{error.exec_count}]: {cause}\n"
-                    f"See {target}. Finished runs are kept, and the same command goes on."
-                ) from None
-            except DeadKernelError:
-                raise VaelError(
-                    f"The kernel of {path.name} died, perhaps for lack of memory. {target} "
-                    "shows the cell. Finished runs are kept, and the same command goes on."
-                ) from None
-            write_atomically(target, nbformat.writes(tidy(notebook)) + "\n")
-            print(f"   {time.perf_counter() - start:.0f} s", file=sys.stderr)
+        except papermill.PapermillExecutionError as error:
+            cause = error.evalue if error.ename == "VaelError" else f"{error.ename}: {error.evalue}"
+            raise VaelError(
+                f"{path.name} failed in cell In [{error.exec_count}]: {cause}\nSee {target}. {kept}"
+            ) from None
+        except DeadKernelError:
+            raise VaelError(
+                f"The kernel of {path.name} died, perhaps for lack of memory. {target} "
+                f"shows the cell. {kept}"
+            ) from None
+        write_atomically(target, nbformat.writes(tidy(notebook)) + "\n")
+        say(f"   {time.perf_counter() - start:.0f} s")
 
 
 def tidy(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
@@ -89,12 +121,12 @@ def _literal(path: Path) -> str:
 
 
 @contextmanager
-def _own_kernel() -> Iterator[None]:
+def _own_kernel(env: dict[str, str]) -> Iterator[None]:
     """Make `python3` mean this very interpreter, whatever kernels the user has installed."""
     before = os.environ.get("JUPYTER_PATH")
     with tempfile.TemporaryDirectory() as folder:
         argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        spec = {"argv": argv, "display_name": "Python 3", "language": "python"}
+        spec = {"argv": argv, "display_name": "Python 3", "language": "python", "env": env}
         write_json(Path(folder, "kernels", "python3", "kernel.json"), spec)
         os.environ["JUPYTER_PATH"] = folder
         try:

@@ -1,56 +1,100 @@
-"""Training one model in this process, as `vael train` does."""
+"""Training one model in this process, as `vael train` and `vael resume` do."""
 
-import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vael_lib.config import Config
-from vael_lib.devices import pick_device
+from torch import nn
+
+from vael_lib.errors import VaelError
 from vael_lib.files import out_dir, write_atomically
-from vael_lib.runs import jobs
-from vael_lib.runs.pool import WORTH_AN_ESTIMATE, duration
+from vael_lib.logic.circuit import Circuit
+from vael_lib.logic.limits import Limits
+from vael_lib.runs.jobs import Job
+from vael_lib.runs.launch import Launch, fresh_since
+from vael_lib.runs.progress import say
 from vael_lib.runs.run import Run
-from vael_lib.runs.run_folder import folder_of
+from vael_lib.runs.run_folder import read_config
 from vael_lib.study import plots
 from vael_lib.tasks.catalog import BUILT_IN, load_task
-from vael_lib.training.loop import estimate_seconds, total_steps
-from vael_lib.training.profile import Profile, with_settings
-
-TAUGHT_PER_BATCH = 4
+from vael_lib.tasks.folder import load_folder
+from vael_lib.tasks.task import Task
+from vael_lib.training.profile import Profile, parse_settings
 
 
 def train(
-    task: str | Path,
+    task: str | Path | Task,
     model: str = "vael",
     *,
-    profile: str | None = None,
+    profile: str | Path | None = None,
     seed: int = 0,
     out: str | Path | None = None,
     device: str = "auto",
-    settings: dict[str, Any] | None = None,
+    settings: dict[str, Any] | list[str] | str | None = None,
+    encoder: nn.Module | None = None,
+    decoder: nn.Module | None = None,
+    judge: Any = None,
+    fresh: bool = False,
+    limits: Limits | None = None,
 ) -> Run:
-    """Train on a built-in task or a folder. A finished run is reused, and a stopped one goes on."""
-    config = configure(Profile(profile).config(task, model, seed), settings or {})
-    chosen, data = pick_device(device), load_task(config)
-    steps = total_steps(config, data)
-    if not jobs.finished(folder_of(config, data, out_dir(out))) and steps >= WORTH_AN_ESTIMATE:
-        seconds = estimate_seconds(config, data, chosen)
-        print(f"{steps} steps on {chosen}: about {duration(seconds)} in all.", file=sys.stderr)
-    run = Run(jobs.complete(config, data, out_dir(out), chosen, progress=True), device)
+    """Train on a built-in task, a folder or a `Task`, with the kit's networks or your own.
+
+    A finished run is reused and a stopped one goes on, unless `fresh` asks to train it again.
+    """
+    budget, networks = (
+        Profile(profile, parse_settings(settings)),
+        {"encoder": encoder, "decoder": decoder},
+    )
+    config = budget.config(task, model, seed, limits=limits)
+    config = config.changed(own_networks=[name for name in networks if networks[name] is not None])
+    data = task if isinstance(task, Task) else load_task(config, limits)
+    if limits and data.limits != limits:
+        data = replace(data, limits=limits)
+    for sentence in budget.unused(config):
+        say(f"Warning: {sentence}")
+    say(data.spec.map.describe(Circuit.from_text(data.program, data.limits)))
+    job = Job(config, data, out_dir(out) / "runs", fresh_since(fresh), encoder, decoder, judge)
+    return _finish(job, device)
+
+
+def resume(run: str | Path, device: str = "auto", limits: Limits | None = None) -> Run:
+    """Finish a run from the settings in its folder, whatever the profiles say now."""
+    if not (folder := Path(run).resolve()).is_dir():
+        raise VaelError(f"{str(run)!r} is not a run folder. They lie in {out_dir() / 'runs'}.")
+    config, spec, data = read_config(folder)
+    again = "Call vael_lib.train again with the same arguments, and it goes on."
+    if config.own_networks:
+        raise VaelError(f"{folder} has your own {' and '.join(config.own_networks)}. {again}")
+    if config.task in BUILT_IN:
+        task = load_task(config, limits)
+    elif Path(config.task).is_dir():
+        task = load_folder(Path(config.task), limits or spec.limits, format_1="code" not in data)
+    else:
+        raise VaelError(f"The run's data, {config.task}, is not a folder, or no longer. {again}")
+    if task.checksum != data["checksum"]:
+        raise VaelError(
+            f"The run began on other data ({data['source']}) than {config.task} gives now "
+            f"({task.source}). Nothing was changed. Put back its images, labels and program."
+        )
+    job = Job(config, task, folder.parent)
+    job.folder = folder
+    return _finish(job, device)
+
+
+def _finish(job: Job, device: str) -> Run:
+    launch = Launch([job], device)
+    launch.announce()
+    with launch:
+        outcome = launch.outcome(job)
+    if isinstance(outcome, Exception):
+        raise outcome
+    run = Run(outcome, device, job.encoder, job.decoder)
+    run.config = config = job.config  # the folder may come from another profile
+    stamp = f"{config.profile} profile · {job.task.source} · seed {config.seed}"
     for name, draw in ("curves.png", plots.learning_curves), ("samples.png", plots.sample_sheet):
         if not (run.folder / name).exists():
-            figure = plots.stamped(
-                draw(run), f"{config.profile} profile · {data.source} · seed {config.seed}"
-            )
+            figure = plots.stamped(draw(run), stamp)
             write_atomically(run.folder / name, plots.render(figure, "png", 150))
     for warning in run.metrics["warnings"]:
-        print(f"Warning: {warning}", file=sys.stderr)
+        say(f"Warning: {warning}")
     return run
-
-
-def configure(config: Config, settings: dict[str, Any]) -> Config:
-    """Apply a user's settings. A folder's true symbols are used unless those say otherwise."""
-    config = with_settings(config, settings)
-    if config.task not in BUILT_IN and config.model != "ccvae" and len(load_task(config).taught):
-        return config.changed(taught_per_batch=settings.get("taught_per_batch", TAUGHT_PER_BATCH))
-    return config

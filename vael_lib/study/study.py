@@ -1,5 +1,6 @@
 """What a notebook asks for: the runs, results and judges of one profile, built when missing."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,19 +13,23 @@ from matplotlib.figure import Figure
 from vael_lib.config import Config
 from vael_lib.devices import pick_device
 from vael_lib.errors import VaelError, did_you_mean
-from vael_lib.files import out_dir, shipped, write_atomically
-from vael_lib.runs import jobs
-from vael_lib.runs.pool import run_all
-from vael_lib.runs.run import Run, load
-from vael_lib.runs.run_folder import folder_of
+from vael_lib.files import checksum, out_dir, write_atomically
+from vael_lib.runs.jobs import Outcome
+from vael_lib.runs.launch import run_all
+from vael_lib.runs.progress import say
+from vael_lib.runs.run import PRETRAINED, Run, load
+from vael_lib.runs.tables import write_csv, write_latex
 from vael_lib.study.plots import render, stamped
-from vael_lib.study.results import read_results, result_files, stamp, write_result
+from vael_lib.study.results import is_shipped, published, read_results, stamp, write_result
 from vael_lib.tasks.catalog import load_task
 from vael_lib.tasks.judges import Judge
 from vael_lib.tasks.task import Task
-from vael_lib.training.profile import Profile
+from vael_lib.training.profile import Profile, check_settings, parse_seeds, parse_settings
 
-PARAMETERS = ("profile", "seeds", "out", "pretrained", "device", "scheduler")
+PARAMETERS = ("profile", "seeds", "out", "pretrained", "device", "scheduler", "settings")
+NO_WAIT = "To use the shipped models instead, set pretrained = True and choose Run All."
+
+Source = pd.DataFrame | Iterable[Run] | str
 
 
 class Study:
@@ -38,15 +43,23 @@ class Study:
         pretrained: Any = False,
         device: str = "auto",
         scheduler: str | None = None,
+        settings: Any = None,
     ) -> None:
-        self.pretrained = parse_flag("pretrained", pretrained)
-        if self.pretrained and (profile not in (None, "", "quick") or parse_seeds(seeds)):
-            raise VaelError("The shipped models and results fix the profile (quick) and the seeds.")
-        self.profile = Profile("quick" if self.pretrained else profile)
-        self.seeds = parse_seeds(seeds) or self.profile.seeds
+        self.pretrained, self.asked = parse_flag("pretrained", pretrained), parse_seeds(seeds)
+        self.settings = parse_settings(settings)
+        if "seed" in self.settings:
+            raise VaelError("Seeds have a parameter of their own: seeds, or --seeds.")
+        check_settings(self.settings)
+        if not self.pretrained:
+            self.profile = Profile(profile, self.settings)
+        elif profile not in (None, "", "quick", "full") or self.asked or self.settings:
+            raise VaelError("The shipped models and results fix the profile, seeds and settings.")
+        else:
+            self.profile = Profile("full", {"full_data_only": False})
+        self.seeds = self.asked or self.profile.seeds
         self.out = out_dir(None if out in (None, "") else str(out))
         self.device, self.scheduler = device, scheduler or None  # where training happens
-        self.here = pick_device("auto" if scheduler else device).type  # where runs are opened
+        self.here = str(pick_device("auto" if scheduler else device))  # where runs are opened
 
     @classmethod
     def from_notebook(cls, namespace: dict[str, Any]) -> "Study":
@@ -55,12 +68,12 @@ class Study:
         for name in re.findall(r"^(\S+) = ", "\n".join(injected), re.MULTILINE):
             if name not in PARAMETERS:
                 raise VaelError(f"Unknown parameter {name!r}.{did_you_mean(name, PARAMETERS)}")
-        return cls(*(namespace[name] for name in PARAMETERS))
+        return cls(**{name: namespace[name] for name in PARAMETERS if name in namespace})
 
     def __repr__(self) -> str:
         if self.pretrained:
-            return "The shipped models and results of the quick profile"
-        return f"The {self.profile.name} profile on {self.here}, seeds {self.seeds}"
+            return "The shipped models and results of the full profile"
+        return f"The {self.profile.label} profile on {self.here}, seeds {self.seeds}{self._changes}"
 
     def task(self, name: str) -> Task:
         return load_task(self.profile.config(name, "vael-plus"))
@@ -68,31 +81,51 @@ class Study:
     def judge(self, name: str) -> Judge:
         return Judge(name, self.profile.config("mnist", "vael").judge_fraction)
 
-    def runs(self, *names: str) -> dict[str, Run]:
+    def experiments(self, notebook: str | int) -> list[str]:
+        """The experiments that a notebook, such as "04", trains in this profile."""
+        return list(self.profile.tables.experiments.get(str(notebook).zfill(2), []))
+
+    def configs(self, *names: str, seeds: Iterable[int] = ()) -> dict[Config, list[str]]:
+        """The run behind each seed of these experiments, with the names that it goes by."""
+        configs: dict[Config, list[str]] = {}
+        seeds = list(seeds)
+        for name in dict.fromkeys(names):
+            for seed in dict.fromkeys([*(self.asked or self.profile.seeds_of(name)), *seeds]):
+                configs.setdefault(self.profile.experiment(name, seed), []).append(name)
+        return configs
+
+    def runs(self, *names: str, fresh: bool = False) -> dict[str, Run]:
         """The first seed's run of each experiment. Every seed is trained."""
         if self.pretrained:
             return {name: load(name, self.here) for name in names}
-        return {name: runs[0] for name, runs in self._train(names).items()}
+        return {name: runs[0] for name, runs in self._train(names, (), fresh).items()}
 
-    def results(self, *names: str, seeds: Iterable[int] = ()) -> pd.DataFrame:
-        """A row for each of the study's seeds, for `seeds`, and for others already finished."""
+    def results(self, *names: str, seeds: Iterable[int] = (), fresh: bool = False) -> pd.DataFrame:
+        """A row for each experiment and seed: those of the study, and further `seeds`."""
         if self.pretrained:
-            folder = shipped("results")
-            return read_results(p for name in names for p in result_files(folder, "quick", name))
-        paths = []
-        for name, runs in self._train(names, seeds).items():
-            every = {run.config.seed: run for run in runs + self._other_seeds(runs[0].config)}
-            paths += [write_result(self.out / "results", name, every[s]) for s in sorted(every)]
-        return read_results(paths)
+            return published(*names)
+        trained = self._train(names, seeds, fresh).items()
+        folder = self.out / "results"
+        return read_results(
+            write_result(folder, name, run) for name, runs in trained for run in runs
+        )
 
-    def table(self, table: pd.DataFrame, source: pd.DataFrame | Iterable[Run] | str) -> None:
-        """Show a table, with what made it."""
+    def published(self, *names: str) -> pd.DataFrame:
+        """The results that ship with the kit, whatever this study's profile. Nothing trains."""
+        return published(*names)
+
+    def table(self, table: pd.DataFrame, source: Source, name: str | None = None) -> None:
+        """Show a table, with what made it, and save it under `tables/` as CSV and LaTeX."""
+        if name is None:  # the same again when the cell is run again
+            notebook = Path(os.environ.get("JPY_SESSION_NAME", "table")).stem
+            name = f"{notebook}-{checksum(map(str, [*table.index, *table.columns]))[:6]}"
+        text = self._stamp(source)
+        write_csv(self.out / "tables" / f"{name}.csv", table)
+        write_latex(self.out / "tables" / f"{name}.tex", table, text)
         with pd.option_context("display.width", 200):
-            display(table.round(3), Markdown(f"*{self._stamp(source)}*"))
+            display(table.round(3), Markdown("*" + re.sub(r"([\\*_$<`[])", r"\\\1", text) + "*"))
 
-    def show(
-        self, figure: Figure, source: pd.DataFrame | Iterable[Run] | str, name: str | None = None
-    ) -> None:
+    def show(self, figure: Figure, source: Source, name: str | None = None) -> None:
         """Show a figure, with what made it. With a name, also save it under `figures/`."""
         stamped(figure, self._stamp(source))
         if name:
@@ -100,47 +133,54 @@ class Study:
             write_atomically(self.out / "figures" / f"{name}.pdf", render(figure, "pdf", 150))
         display(Image(render(figure, "png", 100)))
 
-    def _stamp(self, source: pd.DataFrame | Iterable[Run] | str) -> str:
+    @property
+    def _changes(self) -> str:
+        return "".join(f" · {key}={value}" for key, value in self.settings.items())
+
+    def _stamp(self, source: Source) -> str:
         if isinstance(source, str):
-            return f"{self.profile.name} profile · {source}"
+            return f"{self.profile.label} profile · {source}{self._changes}"
         if not isinstance(source, pd.DataFrame):
             source = pd.DataFrame(
-                {"experiment": i, "data": run.metrics["provenance"]["data"]} | dict(run.config)
+                {"experiment": i, "data": run.metrics["provenance"]["data"]}
+                | {"shipped": run.folder.parent == PRETRAINED}
+                | dict(run.config)
                 for i, run in enumerate(source)
             )
-        return stamp(source)
+        return stamp(source) + ("" if is_shipped(source).all() else self._changes)
 
-    def _train(self, names: Iterable[str], seeds: Iterable[int] = ()) -> dict[str, list[Run]]:
-        every = list(dict.fromkeys([*self.seeds, *seeds]))
-        wanted = [(name, self.profile.experiment(name, seed)) for name in names for seed in every]
-        outcomes = run_all([config for _, config in wanted], self.out, self.device, self.scheduler)
-        runs: dict[str, list[Run]] = {}
-        failures: dict[str, str] = {}
-        for (name, config), outcome in zip(wanted, outcomes, strict=True):
-            if isinstance(outcome, VaelError):
-                failures.setdefault(str(outcome), f"{name}, seed {config.seed}: {outcome}")
-            else:
-                runs.setdefault(name, []).append(Run(outcome, self.here))
-                write_result(self.out / "results", name, runs[name][-1])
-        if failures:
-            raise VaelError("\n".join(failures.values()))
+    def _train(
+        self, names: Iterable[str], seeds: Iterable[int], fresh: bool
+    ) -> dict[str, list[Run]]:
+        configs = self.configs(*names, seeds=seeds)
+        for sentence in dict.fromkeys(s for config in configs for s in self.profile.unused(config)):
+            say(f"Warning: {sentence}")
+        shipped = all((PRETRAINED / name).exists() for name in names)
+        outcomes = run_all(
+            list(configs), self.out, self.device, self.scheduler, fresh, NO_WAIT * shipped
+        )
+        runs: dict[str, list[Run]] = {name: [] for name in names}
+        for (config, aliases), outcome in zip(configs.items(), outcomes, strict=True):
+            if isinstance(outcome, Path):
+                run = Run(outcome, self.here)
+                run.config = config  # the folder may come from another profile
+                for name in aliases:
+                    runs[name].append(run)
+                    write_result(self.out / "results", name, run)
+        raise_failures(configs, outcomes)
         return runs
 
-    def _other_seeds(self, config: Config) -> list[Run]:
-        task, names = load_task(config), " ".join(p.name for p in (self.out / "runs").iterdir())
-        seeds = {int(seed) for seed in re.findall(r"-seed(\d+)-", names)}
-        folders = [folder_of(config.changed(seed=seed), task, self.out) for seed in seeds]
-        return [Run(folder, self.here) for folder in folders if jobs.finished(folder)]
 
-
-def parse_seeds(value: Any) -> list[int]:
-    """3, "0,1,2", "[0, 1]" or a list. papermill may pass any of them."""
-    words = re.split(r"[\s,]+", "" if value is None else str(value).strip("[]() ,"))
-    if words == [""]:
-        return []
-    if not all(word.isdecimal() and int(word) < 2**31 for word in words):
-        raise VaelError(f"Seeds are whole numbers from 0 up, such as 0,1,2, not {value!r}.")
-    return list(dict.fromkeys(map(int, words)))
+def raise_failures(configs: dict[Config, list[str]], outcomes: Iterable[Outcome]) -> None:
+    """One error for all the runs that failed, naming the first with each cause."""
+    failures: dict[str, str] = {}
+    for (config, names), outcome in zip(configs.items(), outcomes, strict=True):
+        if isinstance(outcome, VaelError):
+            failures.setdefault(str(outcome), f"{names[0]}, seed {config.seed}: {outcome}")
+        elif isinstance(outcome, Exception):
+            raise outcome  # a bug, whose traceback leads to it
+    if failures:
+        raise VaelError("\n".join(failures.values()))
 
 
 def parse_flag(name: str, value: Any) -> bool:

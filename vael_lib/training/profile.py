@@ -1,78 +1,239 @@
 """Profiles are TOML files of layered settings. This module turns them into configs."""
 
+import json
 import os
+import re
 import tomllib
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from vael_lib.config import MODELS, Config, parse_config
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+
+from vael_lib.config import MODELS, Config, parse_config, unused_settings
 from vael_lib.errors import VaelError, did_you_mean
 from vael_lib.files import PACKAGE
-from vael_lib.tasks.catalog import BUILT_IN
+from vael_lib.logic.limits import Limits
+from vael_lib.logic.text import decode
+from vael_lib.tasks.catalog import BUILT_IN, load_task
+from vael_lib.tasks.task import Task
 
-PROFILES = ("smoke", "quick", "paper")
+PROFILES = ("smoke", "quick", "full", "paper")
+TAUGHT_PER_BATCH = 4  # where a user's data has true symbols
+
+Settings = dict[str, Any]
+
+
+class Tables(BaseModel):
+    """A profile's file. Every other table is a section, with settings for `all` or for a model."""
+
+    model_config = ConfigDict(extra="allow", strict=True)
+    __pydantic_extra__: dict[str, dict[str, Settings]]
+
+    seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(min_length=1)] = [0]
+    seed_counts: dict[str, PositiveInt] = {}  # by a pattern of experiments
+    experiments: dict[str, list[str]] = {}  # by the number of the notebook that trains them
+    like_full: list[str] = []  # patterns of experiments that keep the full profile's settings
+    shipped: list[str] = []  # experiments whose models come with the kit
+    families: dict[str, str | list[str]] = {}
+    variants: dict[str, Settings] = {}
+    last: Settings = {}
 
 
 class Profile:
-    """The settings of every run at one budget."""
+    """The settings of every run at one budget, with a user's own `settings` on top."""
 
-    def __init__(self, name: str | None = None) -> None:
-        self.name = name or os.environ.get("VAEL_PROFILE") or "quick"
-        if self.name not in PROFILES:
-            raise VaelError(f"Unknown profile {self.name!r}.{did_you_mean(self.name, PROFILES)}")
-        self._tables = _read(self.name)
-        self.seeds: list[int] = self._tables["seeds"]
+    def __init__(self, name: str | Path | None = None, settings: Settings | None = None) -> None:
+        self.name = self.label = str(name or os.environ.get("VAEL_PROFILE") or "quick")
+        self.settings = settings or {}
+        if self.name.lower().endswith(".toml"):
+            path = Path(self.name).expanduser().resolve()
+            self.name, own = str(path), read_toml(path, "profile")
+            self.label = f"{own.setdefault('extends', 'base')}+{path.stem}"
+            self.tables = _checked(own, path)
+        elif self.name in PROFILES:
+            self.tables = Tables(**_extended({"extends": self.name}))
+        else:
+            hint = did_you_mean(self.name, [*PROFILES, "FILE.toml"])
+            raise VaelError(f"Unknown profile {self.name!r}.{hint}")
+        self.seeds = self.tables.seeds
 
     def config(
-        self, task: str | Path, model: str, seed: int = 0, variants: tuple[str, ...] = ()
+        self,
+        task: str | Path | Task,
+        model: str,
+        seed: int = 0,
+        variants: tuple[str, ...] = (),
+        limits: Limits | None = None,
     ) -> Config:
-        """The settings for a built-in task, or for a user's folder."""
+        """The settings for a built-in task, or for a user's folder or `Task`."""
         if model not in MODELS:
             raise VaelError(f"Unknown model {model!r}.{did_you_mean(model, MODELS)}")
+        if isinstance(task, Task) and task.name in BUILT_IN and task.judge:
+            task = task.name
         if isinstance(task, str) and task in BUILT_IN:
-            sections = [self._tables["families"].get(task), task]
+            family = self.tables.families.get(task, [])
+            sections = [family, task] if isinstance(family, str) else [*family, task]
+            return self._layered(task, model, seed, sections, variants, {})
+        if isinstance(task, Task):
+            name = task.name
         elif Path(task).is_dir():
-            sections, task = ["folder"], str(Path(task).resolve())
+            name = str(Path(task).resolve())
+            task = load_task(self._layered(name, model, seed, ["folder"], variants, {}), limits)
         else:
             hint = did_you_mean(str(task), BUILT_IN)
             raise VaelError(f"{str(task)!r} is neither a built-in task nor a folder.{hint}")
-        values: dict[str, Any] = {}
-        for section in "all", *sections:
-            for key in "all", model:
-                values |= self._tables.get(section, {}).get(key, {})
-        for variant in variants:
-            values |= self.variant(variant)
-        values |= self._tables.get("last", {})
-        return parse_config(
-            values | {"task": task, "model": model, "profile": self.name, "seed": seed}
+        sections = ["folder", "attributes"] if task.spec.map.has_attributes else ["folder"]
+        taught = (
+            {"taught_per_batch": TAUGHT_PER_BATCH} if len(task.taught) and model != "ccvae" else {}
         )
+        return self._layered(name, model, seed, sections, variants, taught)
 
-    def variant(self, name: str) -> dict[str, Any]:
+    def variant(self, name: str) -> Settings:
         """The settings that a named variant changes."""
-        known = self._tables["variants"]
-        if name not in known:
+        if name not in (known := self.tables.variants):
             raise VaelError(f"Unknown variant {name!r}.{did_you_mean(name, known)}")
         return dict(known[name])
 
     def experiment(self, name: str, seed: int = 0) -> Config:
         """The settings of `TASK-MODEL`, or of `TASK-MODEL.VARIANT.VARIANT`."""
+        if any(fnmatchcase(name, pattern) for pattern in self.tables.like_full):
+            return self._full.experiment(name, seed).changed(profile=self.label)
         stem, *variants = name.split(".")
         known = {f"{task}-{model}": (task, model) for task in BUILT_IN for model in MODELS}
         if stem not in known:
             raise VaelError(f"Unknown experiment {stem!r}.{did_you_mean(stem, known)}")
         return self.config(*known[stem], seed, tuple(variants))
 
+    def seeds_of(self, experiment: str) -> list[int]:
+        """The seeds that an experiment gets when the user names none."""
+        counts = self.tables.seed_counts
+        return self.seeds[: next((counts[p] for p in counts if fnmatchcase(experiment, p)), None)]
 
-def with_settings(config: Config, settings: dict[str, Any]) -> Config:
+    def unused(self, config: Config) -> list[str]:
+        """A sentence for each of the user's settings that does nothing in this config."""
+        asked = [rf"\b{key}\b" for key in self.settings]
+        return [line for line in unused_settings(config) if any(re.search(k, line) for k in asked)]
+
+    @cached_property
+    def _full(self) -> "Profile":
+        return Profile("full", self.settings)
+
+    def _layered(
+        self,
+        task: str,
+        model: str,
+        seed: int,
+        sections: list[str],
+        variants: tuple[str, ...],
+        values: Settings,
+    ) -> Config:
+        for section in "all", *sections:
+            for key in "all", model:
+                values |= self.tables.__pydantic_extra__.get(section, {}).get(key, {})
+        for variant in variants:
+            values |= self.variant(variant)
+        values |= self.tables.last | {"task": task, "model": model, "profile": self.label}
+        return with_settings(parse_config(values | {"seed": seed}), self.settings)
+
+
+def with_settings(config: Config, settings: Settings) -> Config:
     """Apply a user's settings. Asking for epochs overrules the profile's number of steps."""
-    if fixed := sorted(settings.keys() & {"task", "model", "profile"}):
+    if fixed := sorted(settings.keys() & {"task", "model", "profile", "own_networks"}):
         raise VaelError(f"{fixed[0]} is not a setting: it has an argument of its own.")
     return config.changed(**({"steps": None} if "epochs" in settings else {}) | settings)
 
 
-def _read(name: str) -> dict[str, Any]:
-    tables = tomllib.loads((PACKAGE / "profiles" / f"{name}.toml").read_text(encoding="utf-8"))
-    return _merge(_read(tables.pop("extends")), tables) if "extends" in tables else tables
+def check_settings(settings: Settings) -> Config:
+    """Refuse a wrong name or value before there is a run to apply it to."""
+    return with_settings(Config(task="", model="vael", profile=""), settings)
+
+
+def parse_settings(given: str | Mapping[str, Any] | list[str] | None) -> Settings:
+    """Read "lr=1e-3 steps=50", a list of such pairs, or a dict. Values are JSON, or else text."""
+    if isinstance(given, Mapping):
+        return dict(given)
+    if not isinstance(given, list):
+        given = re.split(r"[\s,;]+(?=\w+\s*=)", str(given or "").strip())
+    settings = {}
+    for pair in filter(None, given):
+        key, equals, text = (part.strip() for part in pair.partition("="))
+        if not equals:
+            raise VaelError(f"A setting is KEY=VALUE, such as lr=1e-3, not {pair!r}.")
+        try:
+            settings[key] = None if text.lower() == "none" else json.loads(text)
+        except ValueError:
+            settings[key] = text
+    return settings
+
+
+def parse_seeds(value: Any) -> list[int]:
+    """3, "0,1,2", "[0, 1]" or a list. papermill may pass any of them."""
+    words = re.split(r"[\s,]+", "" if value is None else str(value).strip("[]() ,"))
+    if words == [""]:
+        return []
+    if not all(word.isdecimal() and int(word) < 2**31 for word in words):
+        raise VaelError(f"Seeds are whole numbers from 0 up, such as 0,1,2, not {value!r}.")
+    return list(dict.fromkeys(map(int, words)))
+
+
+def read_toml(path: Path, kind: str) -> dict[str, Any]:
+    """A file that a user wrote. `kind` names it in messages."""
+    try:
+        text = decode(path.expanduser().read_bytes())
+        return tomllib.loads("\n".join(text.replace("\N{NO-BREAK SPACE}", " ").splitlines()))
+    except OSError as error:
+        raise VaelError(f"Cannot read the {kind} {path}: {error.strerror}.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise VaelError(
+            f"The {kind} {path} is not valid TOML: {error}. A line looks like lr = 1e-3, "
+            'lr = [1e-4, 1e-3] or likelihood = "laplace".'
+        ) from None
+
+
+def _checked(own: dict[str, Any], path: Path) -> Tables:
+    """A user's profile, laid over the shipped one that it extends."""
+    try:
+        if own["extends"] not in (*PROFILES, "base"):
+            raise VaelError(
+                f"extends names no profile.{did_you_mean(str(own['extends']), PROFILES)}"
+            )
+        tables = Tables(**_extended(own))
+        families = [[f] if isinstance(f, str) else f for f in tables.families.values()]
+        known = {"all", "folder", "attributes", *BUILT_IN, *(f for own in families for f in own)}
+        for section, parts in tables.__pydantic_extra__.items():
+            for name, names in (
+                (section, sorted(known)),
+                *((part, ["all", *MODELS]) for part in parts),
+            ):
+                if name not in names:
+                    raise VaelError(
+                        f"a section cannot be named {name!r}.{did_you_mean(name, names)}"
+                    )
+        layers = [layer for parts in tables.__pydantic_extra__.values() for layer in parts.values()]
+        for layer in *layers, *tables.variants.values(), tables.last:
+            check_settings(layer)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise VaelError(
+            f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}. Settings go under "
+            "[TASK.MODEL], such as [mnist.vael] or [all.all], or under [last]."
+        ) from None
+    except VaelError as error:
+        raise VaelError(f"{path}: {error}") from None
+    return tables
+
+
+def _extended(tables: dict[str, Any]) -> dict[str, Any]:
+    if "extends" not in tables:
+        return tables
+    path = PACKAGE / "profiles" / f"{tables.pop('extends')}.toml"
+    merged = _merge(_extended(tomllib.loads(path.read_text(encoding="utf-8"))), tables)
+    if isinstance(own := tables.get("seed_counts"), dict):  # the first match wins, so these lead
+        merged["seed_counts"] = own | merged["seed_counts"]
+    return merged
 
 
 def _merge(under: Any, over: Any) -> Any:

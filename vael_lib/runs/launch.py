@@ -1,0 +1,226 @@
+"""The one way to start runs: see what exists, say what is left, and train it somewhere."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from vael_lib.config import Config
+from vael_lib.devices import cores, pick_device, working_on
+from vael_lib.errors import VaelError
+from vael_lib.logic.limits import Limits
+from vael_lib.randomness import seeded
+from vael_lib.runs import cluster, identity, pool
+from vael_lib.runs.jobs import Job, Outcome
+from vael_lib.runs.progress import Progress, say
+from vael_lib.runs.run_folder import CONFIG, read_config
+from vael_lib.tasks.catalog import load_task
+from vael_lib.tasks.task import Task
+
+WORTH_AN_ESTIMATE = 200  # steps in an average run
+FRESH_SINCE = "VAEL_FRESH_SINCE"  # how `reproduce --fresh` reaches the notebooks' own runs
+IN_SERIES = "VAEL_IN_SERIES"  # set where `reproduce` has already said what is reused
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during training. A notebook shows it as one line."""
+
+    def _render_traceback_(self) -> list[str]:
+        return ["Interrupted. The runs are saved: run this cell again to go on."]
+
+
+class Launch:
+    """Some jobs, in the order in which they start. Enter it, and ask for each one's outcome."""
+
+    def __init__(
+        self, jobs: Iterable[Job | VaelError], device: str, scheduler: str | None = None
+    ) -> None:
+        self.device, self.scheduler = device, scheduler
+        self.here = pick_device("auto" if scheduler and device != "cpu" else device)
+        self.outcomes: dict[Job, Outcome] = {}
+        self.steps: dict[Job, int] = {}  # that each unfinished job has left
+        self.stale: list[Job] = []  # whose weights come from other code
+        code, keys = identity.code_key(), set()
+        for job in (job for job in jobs if isinstance(job, Job)):
+            try:
+                self._survey(job, code, shares_weights=job.key in keys)
+            except VaelError as error:
+                self.outcomes[job] = error
+            keys.add(job.key)
+        self.reused = [job for job, outcome in self.outcomes.items() if isinstance(outcome, Path)]
+
+    def _survey(self, job: Job, code: str, shares_weights: bool) -> None:
+        source = job.folder if (finished := job.finished()) else job.trained() or job.workplace
+        if (source / CONFIG).exists() and read_config(source)[2].get("code") != code:
+            if job.since and source == job.workplace != job.folder:
+                shutil.rmtree(source)  # an attempt at a fresh run that is itself out of date
+            else:
+                self.stale.append(job)
+        if finished:
+            self.outcomes[job] = job.folder
+        else:
+            self.steps[job] = 0 if shares_weights else job.steps_left()
+
+    @property
+    def is_long(self) -> bool:
+        return sum(self.steps.values()) >= max(1, WORTH_AN_ESTIMATE * len(self.steps))
+
+    @cached_property
+    def workers(self) -> list[torch.device]:
+        return pool.workers_on(self.here)[: len(self.steps) or 1]
+
+    @cached_property
+    def pace(self) -> dict[Job, float]:
+        """The seconds that each job's step takes here. One job of each size is timed."""
+        kinds = {job: _size(job.config) for job, steps in self.steps.items() if steps}
+        examples = {kind: job for job, kind in kinds.items()}
+        timed = {kind: time_a_step(job, self.here) for kind, job in examples.items()}
+        return {job: timed[kinds[job]] if job in kinds else 0.0 for job in self.steps}
+
+    def seconds(self) -> float:
+        """The time to train here. Runs that share a GPU count as if they took turns."""
+        alone = [steps * self.pace[job] for job, steps in self.steps.items()]
+        lanes = (
+            min(len(self.workers), cores()) if self.here.type == "cpu" else len(set(self.workers))
+        )
+        return max([sum(alone) / lanes, *alone])
+
+    def plan(self, estimate: bool) -> list[str]:
+        """What is reused and what is left, in sentences."""
+        lines, training = [], [steps for steps in self.steps.values() if steps]
+        if self.reused and IN_SERIES not in os.environ:
+            lines.append(f"Reusing {_runs(len(self.reused), 'finished ')}.")
+        if scoring := len(self.steps) - len(training):
+            lines.append(f"Reusing weights for {_runs(scoring)}, which only scoring sets apart.")
+        if self.stale and IN_SERIES not in os.environ:
+            lines.append(
+                f"The training code has changed since {_runs(len(self.stale))} began, such as "
+                f"{self.stale[0].folder.name}. To train again, give --fresh or fresh=True."
+            )
+        if training:
+            devices = ", ".join(dict.fromkeys(map(str, self.workers)))
+            place = self.scheduler or f"{devices}, {len(self.workers)} at a time"
+            timed = estimate and not self.scheduler
+            cost = f": about {duration(self.seconds())}, plus scoring" if timed else ""
+            lines.append(
+                f"Training {_runs(len(training))}, {sum(training):,} steps, on {place}{cost}."
+            )
+        return lines
+
+    def announce(self, hint: str = "") -> None:
+        """Say the plan, with an estimate and the hint if it is long."""
+        for line in filter(None, [*self.plan(estimate=self.is_long), hint * self.is_long]):
+            say(line)
+
+    def __enter__(self) -> "Launch":
+        self._stack = ExitStack()
+        if jobs := list(self.steps):
+            self._refuse_a_slow_mistake()
+            pace = vars(self).get("pace") or dict.fromkeys(jobs, 1.0)  # untimed steps count alike
+            self._progress = self._stack.enter_context(closing(Progress(self.steps, pace)))
+            if self.scheduler:
+                endings = cluster.run_on_cluster(jobs, self.scheduler, self.device, self.here)
+            elif len(self.workers) == 1:
+                endings = pool.run_here(jobs, self.here, self._progress.update)
+            else:
+                endings = pool.run_in_processes(jobs, self.workers, self._progress.update)
+            self._endings = self._stack.enter_context(closing(endings))
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        self._stack.close()
+        if kind is KeyboardInterrupt:
+            raise Interrupted from None
+
+    def outcome(self, job: Job | VaelError) -> Outcome:
+        """Wait until the job has ended. One that could not be made is its own outcome."""
+        if isinstance(job, VaelError):
+            return job
+        while job not in self.outcomes:
+            ended, outcome = next(self._endings)
+            self.outcomes[ended] = outcome
+            self._progress.end(ended)
+        return self.outcomes[job]
+
+    def _refuse_a_slow_mistake(self) -> None:
+        paper = any(
+            steps and job.config.profile.startswith("paper") for job, steps in self.steps.items()
+        )
+        if paper and self.device == "auto" and self.here.type == "cpu" and not self.scheduler:
+            raise VaelError(
+                "The paper profile is meant for a GPU, and torch can use none here. Choose the "
+                "profile quick or full, or give --device cpu to train on the CPU all the same."
+            )
+
+
+def run_all(
+    configs: Sequence[Config],
+    out: Path,
+    device: str = "auto",
+    scheduler: str | None = None,
+    fresh: bool = False,
+    hint: str = "",
+    limits: Limits | None = None,
+) -> list[Outcome]:
+    """Finish every run that is not finished. Returns each config's folder, or what stopped it."""
+    jobs = jobs_for(configs, out, fresh_since(fresh), limits)
+    launch = Launch(jobs.values(), device, scheduler)
+    launch.announce(hint)
+    with launch:
+        return [launch.outcome(jobs[config]) for config in configs]
+
+
+def jobs_for(
+    configs: Iterable[Config], out: Path, since: float = 0.0, limits: Limits | None = None
+) -> dict[Config, Job | VaelError]:
+    """A job for each config, or why its data cannot be had. Each data set is loaded once."""
+    tasks: dict[Any, Task] = {}
+    jobs: dict[Config, Job | VaelError] = {}
+    for config in configs:
+        data = config.task, config.data_fraction, config.images_per_pair, config.full_data_only
+        try:
+            tasks[data] = tasks.get(data) or load_task(config, limits)
+            jobs[config] = Job(config, tasks[data], out / "runs", since)
+        except VaelError as error:
+            jobs[config] = error
+    return jobs
+
+
+def fresh_since(fresh: bool) -> float:
+    """The time before which runs do not count."""
+    return time.time() if fresh else float(os.environ.get(FRESH_SINCE, 0))
+
+
+def time_a_step(job: Job, device: torch.device) -> float:
+    """The median of a few steps of a throwaway copy, or 0 if the run will fail anyway."""
+    times = []
+    with suppress(VaelError), working_on(device), seeded(0):
+        trainer = replace(job, config=job.config.changed(compile=False)).trainer(device)
+        for _ in range(7):
+            start = time.perf_counter()
+            trainer.advance()
+            next(trainer.model.parameters()).flatten()[0].item()  # waits for the device
+            times.append(time.perf_counter() - start)
+    return sorted(times)[len(times) // 2] if times else 0.0
+
+
+def duration(seconds: float) -> str:
+    for unit, size in ("days", 86400), ("hours", 3600), ("minutes", 60):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} seconds"
+
+
+def _size(config: Config) -> tuple[Any, ...]:
+    return config.task, config.model, config.width, config.layers, config.batch_size
+
+
+def _runs(count: int, kind: str = "") -> str:
+    return f"{count} {kind}run{'s' * (count > 1)}"

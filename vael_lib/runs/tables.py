@@ -1,0 +1,52 @@
+"""Writing tables for a spreadsheet and for a report. Text stays text in both."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from vael_lib.files import write_atomically
+
+NUMBER = r"-?\d+(?:\.\d+)?"
+SPREAD = rf"^(?:n/a|(?P<mean>{NUMBER})(?: ± (?P<std>{NUMBER}))?(?: \((?P<worst>{NUMBER})\))?)$"
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> None:
+    """A column of "0.95 ± 0.01 (0.93)" becomes three of numbers: NAME, NAME_std and NAME_worst."""
+    columns = []
+    for name, column in _flat(table).items():
+        cells = column.dropna().astype(str)
+        if pd.api.types.is_numeric_dtype(column) or not cells.str.match(SPREAD).all():
+            columns.append(column.map(_as_text).rename(_as_text(name)))
+        else:
+            parts = cells.str.extract(SPREAD).astype(float).reindex(column.index)
+            spread = parts[["std", "worst"]].dropna(axis=1, how="all").add_prefix(f"{name}_")
+            columns += [parts["mean"].rename(_as_text(name)), spread.rename(columns=_as_text)]
+    write_atomically(path, pd.concat(columns, axis=1).to_csv(index=False, lineterminator="\n"))
+
+
+def write_latex(path: Path, table: pd.DataFrame, source: str) -> None:
+    """A `tabular` for the booktabs package, under a comment that says what made it."""
+    style = _flat(table).style.format(precision=3, na_rep="--", escape="latex").hide()
+    body = style.format_index(escape="latex", axis="columns").to_latex(hrules=True)
+    for sign, command in (
+        ("±", r"$\pm$"),
+        ("≥", r"$\geq$"),
+        ("≤", r"$\leq$"),
+        ("<", "$<$"),
+        (">", "$>$"),
+    ):
+        body = body.replace(sign, command)
+    write_atomically(path, f"% {' '.join(source.split())}\n{body}")
+
+
+def _flat(table: pd.DataFrame) -> pd.DataFrame:
+    """With an index that means something as its first columns, and one row of headings."""
+    numbered = table.index.name is None and pd.api.types.is_integer_dtype(table.index)
+    flat = table.reset_index(drop=numbered, allow_duplicates=True)
+    names = (name if isinstance(name, tuple) else (name,) for name in flat.columns)
+    return flat.set_axis([" ".join(map(str, name)).strip() for name in names], axis=1)
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
