@@ -55,14 +55,13 @@ def test_a_run_is_found_by_its_settings_and_data_whatever_their_names(
     assert not rigs.job(tiny(renamed), tmp_path).folder.exists()
 
 
-@pytest.mark.parametrize("change", [{"prior_spread": 0.5}, {"prior_components": 3}])
-def test_a_setting_for_after_training_reuses_the_weights(change, bits, tmp_path, steps):
+def test_a_setting_for_after_training_reuses_the_weights(bits, tmp_path, steps):
     config = tiny(bits, "vael-plus", prior_components=2)
-    first, second = launch.run_all([config, config.changed(**change)], tmp_path, "cpu")
+    first, second = launch.run_all([config, config.changed(prior_spread=0.5)], tmp_path, "cpu")
     assert len(steps) == 9
     assert vael_lib.load(first).config == config
-    assert vael_lib.load(second).config == config.changed(**change)
-    direct = train(config.changed(**change), tmp_path / "other")
+    assert vael_lib.load(second).config == config.changed(prior_spread=0.5)
+    direct = train(config.changed(prior_spread=0.5), tmp_path / "other")
     assert rigs.weights(second) == rigs.weights(direct)
     assert read_metrics(second)["validation"] == read_metrics(direct)["validation"]
 

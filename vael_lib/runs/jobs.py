@@ -21,7 +21,7 @@ from vael_lib.runs import identity, run_folder
 from vael_lib.runs.progress import say
 from vael_lib.runs.run_folder import CONFIG, HISTORY, METRICS, STATE, WEIGHTS
 from vael_lib.tasks.task import Task
-from vael_lib.training.loop import Trainer, Watch, total_steps
+from vael_lib.training.loop import Trainer, Watch, some, total_steps
 
 Outcome = Path | Exception  # a run's folder, or what stopped it
 
@@ -107,7 +107,7 @@ class Job:
         model, task, history = trainer.model, self.task, notes.pop("history")
         write_atomically(folder / HISTORY, pd.DataFrame(history).to_csv(index=False))
         best = min(history, key=lambda row: row["val_objective"])
-        validation = task.val[: self.config.val_images]
+        validation = some(task.val, self.config.val_images)
         scores = diagnosis.validation_scores(model, validation)
         notes["provenance"] |= {"data": task.source, "data_checksum": task.checksum}
         about = {
@@ -146,20 +146,12 @@ def describe(error: Exception) -> str:
 
 
 def _adopt(trainer: Trainer, source: Path, folder: Path) -> dict[str, Any]:
-    """Give the model stored weights. For another run's, the prior is fitted again."""
+    """Give the model and the folder the weights in `source`. Returns the notes stored with them."""
     weights, notes = read_tensors(source / WEIGHTS)
     if notes is None:  # format 1 keeps them only in the metrics
         raise damaged(source / METRICS, "the weights have no metrics")
-    model = trainer.model.eval()
-    if source == folder:
-        model.load_state_dict(weights)
-    else:
-        prior = {k: v for k, v in model.state_dict().items() if k.startswith("prior.")}
-        model.load_state_dict(
-            {k: v for k, v in weights.items() if not k.startswith("prior.")} | prior
-        )
-        trainer.finish()
-        write_tensors(folder / WEIGHTS, model.state_dict(), notes)
+    trainer.model.eval().load_state_dict(weights)
+    write_tensors(folder / WEIGHTS, weights, notes)
     return notes
 
 

@@ -99,7 +99,7 @@ def process_context() -> Any:
         return multiprocessing.get_context("spawn")
     from multiprocessing import forkserver
 
-    forkserver.set_forkserver_preload([__name__, "sklearn.cluster", "torch._dynamo"])
+    forkserver.set_forkserver_preload([__name__, "sklearn.mixture", "torch._dynamo"])
     with suppress(ValueError):  # only the main thread may set a handler
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # or Ctrl-C breaks those imports
         forkserver.ensure_running()

@@ -7,6 +7,7 @@ from typing import Any
 from torch import nn
 
 from vael_lib.errors import VaelError
+from vael_lib.evaluation import jury
 from vael_lib.files import out_dir, write_atomically
 from vael_lib.logic.circuit import Circuit
 from vael_lib.logic.limits import Limits
@@ -50,6 +51,8 @@ def train(
     data = task if isinstance(task, Task) else load_task(config, limits)
     if limits and data.limits != limits:
         data = replace(data, limits=limits)
+    if judge is not None:
+        jury.checked(judge, data)  # a wrong one is refused before training
     for sentence in budget.unused(config):
         say(f"Warning: {sentence}")
     say(data.spec.map.describe(Circuit.from_text(data.program, data.limits)))

@@ -18,6 +18,7 @@ from vael_lib.files import PACKAGE
 from vael_lib.logic.limits import Limits
 from vael_lib.logic.text import decode
 from vael_lib.tasks.catalog import BUILT_IN, load_task
+from vael_lib.tasks.held_out import HeldOut
 from vael_lib.tasks.task import Task
 
 PROFILES = ("smoke", "quick", "full", "paper")
@@ -71,7 +72,11 @@ class Profile:
         """The settings for a built-in task, or for a user's folder or `Task`."""
         if model not in MODELS:
             raise VaelError(f"Unknown model {model!r}.{did_you_mean(model, MODELS)}")
-        if isinstance(task, Task) and task.name in BUILT_IN and task.judge:
+        if (
+            isinstance(task, Task)
+            and task.name in BUILT_IN
+            and (task.judge or isinstance(task, HeldOut))
+        ):
             task = task.name
         if isinstance(task, str) and task in BUILT_IN:
             family = self.tables.families.get(task, [])
@@ -114,8 +119,7 @@ class Profile:
 
     def unused(self, config: Config) -> list[str]:
         """A sentence for each of the user's settings that does nothing in this config."""
-        asked = [rf"\b{key}\b" for key in self.settings]
-        return [line for line in unused_settings(config) if any(re.search(k, line) for k in asked)]
+        return [line for line in unused_settings(config) if line.split()[0] in self.settings]
 
     @cached_property
     def _full(self) -> "Profile":
@@ -143,7 +147,8 @@ def with_settings(config: Config, settings: Settings) -> Config:
     """Apply a user's settings. Asking for epochs overrules the profile's number of steps."""
     if fixed := sorted(settings.keys() & {"task", "model", "profile", "own_networks"}):
         raise VaelError(f"{fixed[0]} is not a setting: it has an argument of its own.")
-    return config.changed(**({"steps": None} if "epochs" in settings else {}) | settings)
+    by_epochs = {"steps": None, "steps_between": None} if "epochs" in settings else {}
+    return config.changed(**by_epochs | settings)
 
 
 def check_settings(settings: Settings) -> Config:
