@@ -24,7 +24,7 @@ from vael_lib.tasks.mnist_source import FULL
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "results"
-FIGURES = "06,07,08,09,10"  # the notebooks that draw Figures 10 to 15
+FIGURES = "06,07,08,09,10,21"  # the notebooks that draw Figures 10 to 15, and the Sudoku
 
 
 def experiments(study: Study, patterns: list[str]) -> list[str]:
