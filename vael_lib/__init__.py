@@ -12,6 +12,7 @@ from vael_lib.moved import MovedModules
 
 if TYPE_CHECKING:
     from vael_lib.errors import VaelError
+    from vael_lib.evaluation.shortcuts import shortcuts
     from vael_lib.logic.circuit import Circuit
     from vael_lib.logic.limits import Limits
     from vael_lib.models.elbo import elbo
@@ -20,7 +21,18 @@ if TYPE_CHECKING:
     from vael_lib.study.single import train
     from vael_lib.tasks.task import Task
 
-__all__ = ["VAEL", "Circuit", "Limits", "Run", "Task", "VaelError", "elbo", "load", "train"]
+__all__ = [
+    "VAEL",
+    "Circuit",
+    "Limits",
+    "Run",
+    "Task",
+    "VaelError",
+    "elbo",
+    "load",
+    "shortcuts",
+    "train",
+]
 
 _HOMES = {
     "Circuit": "logic.circuit",
@@ -31,6 +43,7 @@ _HOMES = {
     "VaelError": "errors",
     "elbo": "models.elbo",
     "load": "runs.run",
+    "shortcuts": "evaluation.shortcuts",
     "train": "study.single",
 }
 

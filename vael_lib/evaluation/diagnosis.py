@@ -2,11 +2,13 @@
 
 import torch
 
+from vael_lib.config import Config
 from vael_lib.evaluation.metrics import generate, reading
+from vael_lib.evaluation.shortcuts import Shortcuts, task_shortcuts
 from vael_lib.models.autoencoder import Autoencoder
 from vael_lib.models.vael import VAEL
 from vael_lib.randomness import seeded
-from vael_lib.tasks.task import Split
+from vael_lib.tasks.task import Split, Task
 from vael_lib.training.loop import batches, some
 
 
@@ -27,26 +29,53 @@ def validation_scores(model: Autoencoder, val: Split) -> dict[str, float | None]
 
 
 @torch.no_grad()
-def warning_signs(model: Autoencoder, val: Split, scores: dict[str, float | None]) -> list[str]:
+def warning_signs(model: Autoencoder, task: Task, scores: dict[str, float | None]) -> list[str]:
     """What suggests a collapsed decoder or a reasoning shortcut."""
-    signs = []
+    signs, val = [], some(task.val, model.config.val_images)
     with seeded(0):
         sample = some(val, 64)
-        if generate(model, sample.labels).std(0).mean() < 0.05 * sample.images().std(0).mean():
-            signs.append(
-                "Collapsed decoder: it draws nearly the same image for every label. "
-                "Try likelihood=bernoulli, or batch_norm=true."
+        if len(sample) > 1:
+            drawn, real = (
+                x.std(0).mean() for x in (generate(model, sample.labels), sample.images())
             )
-    cure = "Try the model vael-plus, or true symbols for a few images (taught_per_batch=4)."
-    if isinstance(model, VAEL) and (unused := _unused_symbols(model, val)):
-        signs.append(f"Possible reasoning shortcut: the model hardly ever reads {unused}. {cure}")
+            if drawn < 0.05 * real:
+                signs.append(
+                    "Collapsed decoder: it draws nearly the same image for every label. "
+                    "Try likelihood=bernoulli, or batch_norm=true."
+                )
+    if not isinstance(model, VAEL):
+        return signs
+    symptoms = []
+    if unused := _unused_symbols(model, val):
+        symptoms.append(f"Possible reasoning shortcut: the model hardly ever reads {unused}.")
     concepts, labels = scores["concept_accuracy"], scores["m_class"]
     if concepts is not None and labels is not None and concepts < labels - 0.2:
-        signs.append(
+        symptoms.append(
             f"Reasoning shortcut: {labels:.0%} of validation labels are right, but only "
-            f"{concepts:.0%} of the symbols. {cure}"
+            f"{concepts:.0%} of the symbols."
         )
+    if symptoms or concepts is None:
+        found = task_shortcuts(task, taught=bool(model.config.taught_per_batch))
+        ambiguous = found.exact and found.count > 1
+        if ambiguous and not symptoms and (found.one_to_one > 1 or not model.config.w_balance):
+            symptoms.append("Possible reasoning shortcut: no validation image has true symbols.")
+        cure = _cure(model.config, found if ambiguous else None)
+        signs += [f"{symptom} {cure}" for symptom in symptoms]
     return signs
+
+
+def _cure(config: Config, found: Shortcuts | None) -> str:
+    """Advice that the run has not followed already."""
+    if found:
+        return (
+            f"Try giving the true symbols of images that show {', '.join(found.to_label)}: "
+            f"{found.count:,} readings of the symbols fit the labels equally well."
+        )
+    if not config.per_slot:
+        symbols = "" if config.taught_per_batch else ", or true symbols for a few images"
+        return f"Try the model vael-plus{symbols}."
+    balance = "a higher w_balance" if config.w_balance else "w_balance=1"
+    return f"Try more steps, another seed or {balance}: no shortcut is known for these labels."
 
 
 def _unused_symbols(model: VAEL, val: Split) -> str:

@@ -116,7 +116,7 @@ class Job:
             "train_images": len(task.train),
             "parameters": sum(parameter.numel() for parameter in model.parameters()),
             "validation": {"objective": best["val_objective"], "step": best["step"]} | scores,
-            "warnings": diagnosis.warning_signs(model, validation, scores),
+            "warnings": diagnosis.warning_signs(model, task, scores),
         }
         write_json(folder / METRICS, evaluate(model, task, task.test, self.judge) | about | notes)
 
