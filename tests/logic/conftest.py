@@ -3,7 +3,7 @@ import json
 import pytest
 
 from vael_lib.logic import compiler
-from vael_lib.logic.child import worker
+from vael_lib.logic.child import job
 
 
 @pytest.fixture
@@ -12,7 +12,6 @@ def in_process(monkeypatch):
 
     def run(request, limits):
         fields = json.loads(request)
-        del fields["limits"], fields["parent"]
-        return worker.answer(limits=limits, **fields).encode()
+        return job.Job(**fields | {"limits": limits}).answer().encode()
 
     monkeypatch.setattr(compiler, "_run", run)

@@ -147,7 +147,7 @@ def test_long_sums_follow_arithmetic():
     assert torch.equal(numbers.sum(1), totals)
     ways = (circuit.log_prob(logits, evidence).exp() * 1e8).round().long()
     assert torch.equal(ways, torch.minimum(totals + 1, 19_999 - totals))
-    assert max(table.shape[1] for table in evidence.children) < 20  # columns are interleaved
+    assert max(nodes for nodes, _ in evidence.shapes) < 20  # columns are interleaved
 
 
 def test_three_digit_sums_are_right():

@@ -2,18 +2,20 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from vael_lib.errors import VaelError
 from vael_lib.logic import cache
-from vael_lib.logic.limits import Limits
-from vael_lib.logic.text import Conjunction
+from vael_lib.logic.limits import COMPILING, Limits, TooLarge
+from vael_lib.logic.text import Conjunction, say
 
 
 @dataclass(frozen=True)
@@ -22,26 +24,43 @@ class Layer:
 
     name: str
     outcomes: list[str]
-    group: int | None  # the group that gives its probabilities, or else:
+    group: int | None  # the group that gives its probabilities,
+    parameter: int | None  # or the parameter, or else:
     probabilities: list[float]
 
 
 @dataclass(frozen=True)
-class Compiled:
-    """A program as plain data: one decision diagram, with a root for each compiled goal."""
+class Outline:
+    """What a program declares."""
 
     groups: tuple[tuple[str, ...], ...]
     values: tuple[tuple[str, ...], ...]
+    arities: tuple[int, ...]  # a lone fact has one head, and two outcomes
     networks: tuple[str | None, ...]
     inputs: tuple[str, ...]
     layout: tuple[tuple[str, ...], ...] | None
+    parameters: tuple[tuple[tuple[str, ...], tuple[float, ...]], ...]  # heads, starting values
     queries: tuple[str, ...]
     given: Conjunction  # the program's own evidence
+
+
+@dataclass(frozen=True)
+class Compiled(Outline):
+    """A program as plain data: one decision diagram, with a root for each compiled goal."""
+
     roots: dict[str, int]  # by `text.spelling`; node 0 is false and node 1 is true
     layers: tuple[Layer, ...]
     node_layer: np.ndarray  # [nodes]
     first_edge: np.ndarray  # [nodes], into `edges`
     edges: np.ndarray  # the node that each outcome of each node leads to
+
+
+@dataclass(frozen=True)
+class Clauses(Outline):
+    """A program for a SAT solver. Variable 1 is true, and the groups' outcomes follow in order."""
+
+    roots: dict[str, int]  # each goal's literal, by `text.spelling`
+    clauses: list[list[int]]
 
 
 def compile_text(
@@ -55,38 +74,51 @@ def compile_text(
 
     `groups_first` puts the layers of numeric facts below those of the groups.
     """
+    compiled = request(text, limits, "diagram", goals, patterns, groups_first)
+    assert isinstance(compiled, Compiled)
+    return compiled
+
+
+def request(
+    text: str,
+    limits: Limits,
+    target: str,
+    goals: Sequence[str] = (),
+    patterns: Sequence[str] = (),
+    groups_first: bool = False,
+) -> Compiled | Clauses:
+    """The program as a "diagram", as "clauses", or as "either": a diagram if that comes quickly."""
+    if not isinstance(text, str):
+        raise VaelError(f"A program is text, not {type(text).__name__}. See from_file.")
     if len(text.encode(errors="replace")) > limits.source_bytes:
         raise limits.exceeded("source_bytes", "The program is too long")
-    request = {
-        "text": text,
-        "limits": asdict(limits),
-        "goals": list(goals),
-        "patterns": list(patterns),
-        "groups_first": groups_first,
-    }
-    key = json.dumps(request)  # with the limits, so that a reply never passes them
-    cached = cache.load(key)
-    reply = json.loads(
-        data := cached or _run(json.dumps(request | {"parent": os.getpid()}), limits)
-    )
+    fields = {"text": text, "target": target, "goals": [*goals], "patterns": [*patterns]}
+    key = json.dumps(fields | {"groups_first": groups_first, "limits": asdict(limits)})
+    cached = cache.load(key)  # the key has the limits, so no reply passes them
+    reply = json.loads(data := cached or _run(key, limits))
     if "error" in reply:
-        raise VaelError(reply["error"])
+        raise {kind.__name__: kind for kind in VaelError.__subclasses__()}.get(
+            reply["kind"], VaelError
+        )(reply["error"])
     if not cached:
         cache.store(key, data)
+    for note in reply["notes"]:
+        say(note)
+    outline = {name: _frozen(value) for name, value in reply["outline"].items()}
+    if "clauses" in reply:
+        return Clauses(**outline, roots=reply["roots"], clauses=reply["clauses"])
     return Compiled(
-        groups=tuple(map(tuple, reply["groups"])),
-        values=tuple(map(tuple, reply["values"])),
-        networks=tuple(reply["networks"]),
-        inputs=tuple(reply["inputs"]),
-        layout=reply["layout"] and tuple(map(tuple, reply["layout"])),
-        queries=tuple(reply["queries"]),
-        given=tuple(map(tuple, reply["given"])),
+        **outline,
         roots=reply["roots"],
         layers=tuple(Layer(**choice) for choice in reply["choices"]),
         node_layer=np.array(reply["layers"]),
         first_edge=np.cumsum([0, *map(len, reply["children"][:-1])]),
         edges=np.array([node for row in reply["children"] for node in row], dtype=np.int64),
     )
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 def _run(request: str, limits: Limits) -> bytes:
@@ -97,23 +129,16 @@ def _run(request: str, limits: Limits) -> bytes:
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
     }
-    try:
-        child = subprocess.run(
-            [sys.executable, "-P", "-m", "vael_lib.logic.child.worker"],
-            input=request.encode(),
-            capture_output=True,
-            env=environment,
-            timeout=min(limits.seconds, 1e6),
-        )
-    except subprocess.TimeoutExpired:
-        what = "Grounding and compiling took too long, perhaps in a recursion without end"
-        raise limits.exceeded("seconds", what) from None
+    command = [sys.executable, "-P", "-m", "vael_lib.logic.child.worker", str(os.getpid())]
+    child = subprocess.run(command, input=request.encode(), capture_output=True, env=environment)
     if child.returncode == 0:
         return child.stdout
-    last_words = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-    if "alloc" in last_words or "MemoryError" in last_words:
-        raise limits.exceeded("memory_mb", "Compiling the program ran out of memory")
-    raise VaelError(
-        f"The compiler stopped with status {child.returncode}. The program may nest too deeply "
-        f"or need more than memory_mb={limits.memory_mb}. {last_words}".strip()
-    )
+    log = child.stderr.decode(errors="replace").strip()
+    stage = "Compiling the program" if COMPILING in log else "Grounding the program"
+    kind = TooLarge if COMPILING in log else VaelError
+    if -child.returncode == getattr(signal, "SIGPROF", None) or "Timeout (" in log:
+        raise kind(limits.exceeded("seconds", f"{stage} took too long"))
+    if "alloc" in log or "MemoryError" in log or -child.returncode == signal.SIGSEGV:
+        raise kind(limits.exceeded("memory_mb", f"{stage} ran out of memory"))
+    last_words = log.replace(COMPILING, "").rpartition("\n")[2]
+    raise VaelError(f"{stage} stopped with status {child.returncode}. {last_words}".strip())

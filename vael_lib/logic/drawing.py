@@ -14,16 +14,18 @@ MAX_EDGES, MAX_LAYERS, MAX_ROOTS = 1000, 24, 100
 LABELLED = 24  # a layer with more lines than this is left to the legend
 
 
-def draw(diagram: Diagram, names: Sequence[str], values: Sequence[Sequence[str]]) -> Figure:
+def draw(
+    diagram: Diagram, roots: list[int], names: Sequence[str], values: Sequence[Sequence[str]]
+) -> Figure:
     """Each path from a name down to "true" is a way for it to hold. Dead ends are left out."""
-    edges = sum(int(np.count_nonzero(table)) for table in diagram.children)
-    depth = len(diagram.layers)
+    children, depth = diagram.children(), len(diagram.layers)
+    places = _places(children, roots)
+    edges = sum(np.count_nonzero(t[list(p)]) for t, p in zip(children, places, strict=False))
     if edges > MAX_EDGES or depth > MAX_LAYERS or len(names) > MAX_ROOTS:
         raise VaelError(
             f"The diagram is too large to draw: {edges} edges, {depth} layers and {len(names)} "
             f"queries, where {MAX_EDGES}, {MAX_LAYERS} and {MAX_ROOTS} fit. Give it evidence."
         )
-    places = _places(diagram)
     width = float(np.clip(0.45 * max(map(len, places)) + 3, 6, 14))
     figure = Figure(figsize=(width, 1.4 + min(1.5 * depth, 9)), layout="constrained")
     axes = figure.subplots()
@@ -32,7 +34,7 @@ def draw(diagram: Diagram, names: Sequence[str], values: Sequence[Sequence[str]]
 
     colours: dict[str, tuple[float, ...]] = {}
     needs_legend = False
-    for index, (layer, table) in enumerate(zip(diagram.layers, diagram.children, strict=True)):
+    for index, (layer, table) in enumerate(zip(diagram.layers, children, strict=True)):
         labels, title = layer.outcomes, layer.name
         if layer.group is None:
             labels = [f"{p:.3g}::{o}" for p, o in zip(layer.probabilities, labels, strict=True)]
@@ -42,8 +44,9 @@ def draw(diagram: Diagram, names: Sequence[str], values: Sequence[Sequence[str]]
             title = title.removesuffix(suffix) + "_)" if title.endswith(suffix) else "choice"
         _text(axes, 0, index + 0.5, title, ha="right", fontweight="bold")
         lines: dict[tuple[int, int], list[str]] = {}
-        for node, outcome in zip(*np.nonzero(table), strict=True):
-            lines.setdefault((node, table[node, outcome]), []).append(labels[outcome])
+        for node in sorted(places[index]):
+            for outcome in np.flatnonzero(table[node]):
+                lines.setdefault((node, table[node, outcome]), []).append(labels[outcome])
         for (node, child), taken in lines.items():
             label = "any" if len(taken) == len(labels) > 1 else ", ".join(taken)
             colour = colours.setdefault(label, colormaps["tab20"](_shade(len(colours))))
@@ -59,7 +62,7 @@ def draw(diagram: Diagram, names: Sequence[str], values: Sequence[Sequence[str]]
     _text(axes, 0.5, depth, "true", bbox={"boxstyle": "round", "facecolor": "white"})
 
     titles: dict[int, list[str]] = {}
-    for name, root in zip(names, diagram.roots.tolist(), strict=True):
+    for name, root in zip(names, roots, strict=True):
         titles.setdefault(root, []).append(name)
     if impossible := titles.pop(0, None):
         _text(axes, 0.5, depth + 0.25, "impossible: " + ", ".join(impossible), va="top")
@@ -74,11 +77,11 @@ def draw(diagram: Diagram, names: Sequence[str], values: Sequence[Sequence[str]]
     return figure
 
 
-def _places(diagram: Diagram) -> list[dict[int, float]]:
+def _places(children: list[np.ndarray], roots: list[int]) -> list[dict[int, float]]:
     """For each layer, where its nodes stand: roots in order, others below their parents' mean."""
-    order = [root for root in dict.fromkeys(diagram.roots.tolist()) if root]
+    order = [root for root in dict.fromkeys(roots) if root]
     places = [{node: (n + 0.5) / len(order) for n, node in enumerate(order)}]
-    for table in diagram.children:
+    for table in children:
         parents: dict[int, list[float]] = {}
         for node, place in places[-1].items():
             for child in filter(None, table[node].tolist()):

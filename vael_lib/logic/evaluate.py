@@ -1,10 +1,14 @@
 """Passes over a layered diagram: one gather and one reduction a layer, all in log space."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import groupby
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from vael_lib.logic.diagram import Diagram
 
 # Stands for log 0. It is finite, so that no gradient is NaN, and its exp is exactly 0.
 LOG_ZERO = -1e30
@@ -19,69 +23,11 @@ def settle(log_p: Tensor) -> Tensor:
 
 
 def log_sum(terms: Tensor, dim: int) -> Tensor:
-    """logsumexp for finite terms, by way of exp2: on a CPU, exp is slow wherever it underflows."""
+    """logsumexp for finite terms. Many go by exp2: on a CPU, exp is slow wherever it underflows."""
+    if terms.numel() < 2000:
+        return terms.logsumexp(dim)
     top = terms.detach().amax(dim, keepdim=True)
     return (terms - top).mul_(math.log2(math.e)).exp2_().sum(dim).log() + top.squeeze(dim)
-
-
-def _leaves(like: Tensor) -> Tensor:
-    """The values [2] of false and true."""
-    return torch.arange(1, -1, -1, dtype=like.dtype, device=like.device) * LOG_ZERO
-
-
-def shared_values(children: Sequence[Tensor], weights: Sequence[Tensor], logits: Tensor) -> Tensor:
-    """log P(node) as [nodes, B] for the top layer of a diagram that all rows share.
-
-    For each layer, children is [outcomes, nodes] and weights is [B, outcomes].
-    """
-    values = _leaves(logits)[:, None].expand(2, len(logits))
-    for table, weight in zip(children[::-1], weights[::-1], strict=True):
-        terms = values.index_select(0, table.flatten()).unflatten(0, table.shape)
-        values = log_sum(terms + weight.T.contiguous()[:, None], 0)
-    return values
-
-
-def edge_scores(
-    children: Sequence[Tensor], weights: Sequence[Tensor], logits: Tensor, maximise: int = 0
-) -> tuple[list[Tensor], Tensor]:
-    """Each edge's log P(outcome and evidence | node), and log P(evidence) [B].
-
-    For each layer, children and the scores are [B, width, outcomes]. The top `maximise` layers
-    take their best outcome in place of the sum.
-    """
-    values = _leaves(logits).expand(len(logits), 2)
-    scores = []
-    for index in reversed(range(len(children))):
-        table = children[index]
-        scores.append(values.gather(1, table.flatten(1)).view_as(table) + weights[index][:, None])
-        values = scores[-1].amax(2) if index < maximise else log_sum(scores[-1], 2)
-    return scores[::-1], values[:, 1]
-
-
-def walk(children: Sequence[Tensor], scores: Sequence[Tensor]) -> list[Tensor]:
-    """Follow the best edge down from the root: for each layer, the outcome [B]."""
-    rows = torch.arange(len(children[0]), device=children[0].device)
-    node, outcomes = torch.ones_like(rows), []
-    for table, score in zip(children, scores, strict=True):
-        outcomes.append(score.detach()[rows, node].argmax(1))
-        node = table[rows, node, outcomes[-1]]
-    return outcomes
-
-
-def flow(children: Sequence[Tensor], scores: Sequence[Tensor]) -> list[Tensor]:
-    """Pour a unit of mass in at the root, and split it at each node by a softmax of the scores.
-
-    Returns for each layer the mass [B, outcomes] that takes each outcome.
-    """
-    mass = (_leaves(scores[0]) == 0).to(scores[0].dtype).expand(len(scores[0]), 2)
-    taken = []
-    for index, (table, score) in enumerate(zip(children, scores, strict=True)):
-        edges = mass[:, :, None] * score.softmax(2)
-        taken.append(edges.sum(1))
-        if index + 1 < len(children):
-            mass = edges.new_zeros(children[index + 1].shape[:2])
-            mass = mass.scatter_add(1, table.flatten(1), edges.flatten(1))
-    return taken
 
 
 def gumbel(like: Tensor, generator: torch.Generator | None) -> Tensor:
@@ -89,3 +35,122 @@ def gumbel(like: Tensor, generator: torch.Generator | None) -> Tensor:
     device = like.device if generator is None else generator.device
     uniform = torch.rand(like.shape, dtype=like.dtype, device=device, generator=generator)
     return uniform.clamp_(min=torch.finfo(like.dtype).tiny).log_().neg_().log_().neg_().to(like)
+
+
+def softmax(scores: Tensor, temperature: float = 1.0) -> Tensor:
+    """Along dimension 1, shifted so that no dead end's score overflows at a low temperature."""
+    if temperature != 1:
+        scores = (scores - scores.detach().amax(1, keepdim=True)) / temperature
+    return scores.softmax(1)
+
+
+def _leaves(like: Tensor) -> Tensor:
+    """The values [2] of false and true."""
+    return torch.arange(1, -1, -1, dtype=like.dtype, device=like.device) * LOG_ZERO
+
+
+class Pass:
+    """The way up, and then down, where each row of a batch has a diagram of its own.
+
+    Tensors are [edges, B], layer after layer and node after node. A step in a deep diagram costs
+    more to start than to do, so whatever needs no order is done for all layers at once.
+    """
+
+    def __init__(
+        self,
+        shapes: Sequence[tuple[int, int]],  # each layer's nodes and outcomes
+        edges: Tensor,  # [2, edges]: each one's parent in its layer, and its column of `weights`
+        children: Tensor,  # [edges, B]
+        weights: Tensor,  # [B, outcomes]: log-probabilities, with the layers end to end
+        maximise: int = 0,  # so many top layers take their best outcome in place of the sum
+    ) -> None:
+        self.shapes, self.sizes = shapes, [nodes * arity for nodes, arity in shapes]
+        (self.parents, self.outcomes), self.weights = edges, weights
+        self.children = children.expand(-1, len(weights)).split(self.sizes)
+        terms = weights.T.contiguous().index_select(0, self.outcomes).split(self.sizes)
+        values, self.scores = _leaves(weights)[:, None].expand(2, len(weights)), []
+        for index in reversed(range(len(shapes))):
+            # Each edge's log P(outcome and evidence | node)
+            self.scores.append(values.gather(0, self.children[index]) + terms[index])
+            by_node = self.scores[-1].view(*shapes[index], len(weights))
+            values = by_node.amax(1) if index < maximise else log_sum(by_node, 1)
+        self.log_p = values[1]
+
+    def best(self, noise: Tensor | None = None) -> Tensor:
+        """Follow the best edge down from the root. Returns the outcomes one-hot, like `weights`."""
+        with torch.no_grad():
+            return self.flow(_first_best, noise)
+
+    def flow(self, share: Callable[[Tensor], Tensor], noise: Tensor | None = None) -> Tensor:
+        """Pour a unit of mass in at the root. Returns how much takes each outcome, like `weights`.
+
+        `share` turns scores [nodes, outcomes, B] into the shares in which a node splits its mass.
+        """
+        scores, batch = torch.cat(self.scores[::-1]), len(self.weights)
+        if noise is not None:
+            scores = scores + noise.T.contiguous().index_select(0, self.outcomes)
+        runs = [(sum(n for n, _ in run), k) for k, run in groupby(self.shapes, lambda s: s[1])]
+        parts = zip(scores.split([nodes * arity for nodes, arity in runs]), runs, strict=True)
+        shares = torch.cat([share(part.view(*run, batch)).flatten(0, 1) for part, run in parts])
+
+        widths = [*(nodes for nodes, _ in self.shapes[1:]), 2]
+        empty = scores.new_zeros(sum(widths), batch).split(widths)
+        mass, taken = (_leaves(scores) == 0).to(scores.dtype)[:, None].expand(2, batch), []
+        for parents, part, children, below in zip(
+            self.parents.split(self.sizes),
+            shares.split(self.sizes),
+            self.children,
+            empty,
+            strict=True,
+        ):
+            taken.append(mass.index_select(0, parents) * part)
+            mass = below.scatter_add(0, children, taken[-1])
+        totals = scores.new_zeros(self.weights.shape[::-1])
+        return totals.index_add(0, self.outcomes, torch.cat(taken)).T
+
+
+def _first_best(scores: Tensor) -> Tensor:
+    return torch.zeros_like(scores).scatter_(1, scores.max(1, keepdim=True).indices, 1.0)
+
+
+class SharedPass:
+    """The faster way up for one conjunction's diagram, which the whole batch shares.
+
+    Where many nodes have one way on, as in a puzzle, they go first and skip the sum.
+    """
+
+    def __init__(self, diagram: Diagram, device: torch.device) -> None:
+        self.arities = [len(layer.outcomes) for layer in diagram.layers]
+        self.steps: list[tuple[Tensor, Tensor]] = []  # children [plain], then [outcomes, others]
+        place, end, rows = np.arange(2), sum(self.arities), [np.zeros(0, dtype=np.int64)]
+        for table in reversed(diagram.children()):
+            table, end = place[table], end - table.shape[1]
+            passing = (table == table[:, :1]).all(axis=1)  # its outcomes' probabilities sum to 1
+            plain = passing | (np.count_nonzero(table, axis=1) == 1)
+            plain &= plain.mean() > 1 / 3
+            rows.append(np.where(passing, sum(self.arities), end + table.argmax(axis=1))[plain])
+            place = np.argsort(np.argsort(~plain, kind="stable"))
+            parts = table[plain].max(axis=1), table[~plain].T.copy()
+            self.steps.append(
+                (torch.tensor(parts[0]).to(device), torch.tensor(parts[1]).to(device))
+            )
+        self.plain_weights = torch.tensor(np.concatenate(rows), device=device)
+        self.roots = torch.tensor(place[diagram.roots[0]], device=device)
+
+    def __call__(self, weights: Tensor) -> Tensor:
+        """The log-probabilities [B, roots], for normalised weights [B, outcomes]."""
+        table = torch.nn.functional.pad(weights.T * math.log2(math.e), (0, 0, 0, 1)).contiguous()
+        plain_weights = table.index_select(0, self.plain_weights)
+        plain_weights = plain_weights.split([len(plain) for plain, _ in self.steps])
+        layer_weights = table[:, None].split([*self.arities, 1])[-2::-1]
+        values = _leaves(weights)[:, None].expand(2, len(weights))  # [nodes, B], to the base 2
+        for (plain, others), own, weight in zip(
+            self.steps, plain_weights, layer_weights, strict=True
+        ):
+            parts = [values.index_select(0, plain).add_(own)] if len(plain) else []
+            if others.numel():
+                terms = values.index_select(0, others.flatten()).unflatten(0, others.shape) + weight
+                top = terms.detach().amax(0)
+                parts.append(terms.sub_(top).exp2_().sum(0).log2().add_(top))
+            values = torch.cat(parts) if len(parts) > 1 else parts[0]
+        return values.index_select(0, self.roots).T * math.log(2)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from vael_lib.logic.compiler import Layer
-from vael_lib.logic.evaluate import LOG_ZERO
+from vael_lib.logic.diagram import Diagram, log_likelihood
+from vael_lib.logic.evaluate import LOG_ZERO, Pass
 from vael_lib.logic.text import Conjunction
 
 
@@ -16,15 +17,22 @@ from vael_lib.logic.text import Conjunction
 class Evidence:
     """What `Circuit.condition` returns: a row of evidence for each row of a batch, or one for all.
 
-    Index it like a tensor to pick rows. Rows with the same evidence share their tables.
+    Index it like a tensor to pick rows. Rows share their tables wherever these are the same.
     """
 
     source: str  # the program that it belongs to
     conjunctions: tuple[Conjunction, ...]  # the distinct ones, then an empty one
     rows: Tensor  # [rows], into `conjunctions`
     layers: tuple[Layer, ...]
-    children: tuple[Tensor, ...]  # for each layer, [conjunctions, width, outcomes]
-    constants: Tensor  # `split` log-probabilities of the numeric layers' outcomes
+    shapes: tuple[tuple[int, int], ...]  # each layer's nodes and outcomes
+    edges: Tensor  # [4, edges]: each one's parent, outcome, layer and place in its table
+    children: Tensor  # all tables, end to end
+    tables: Tensor  # [layers, conjunctions]: where a table starts in `children`
+    possible: Tensor  # [conjunctions]
+    allowed: Tensor  # [conjunctions, groups, outcomes]: whether some world has that outcome
+    columns: Tensor  # where each outcome of each layer is in `weights`' table
+    facts: Tensor  # where each fact is among the layers' outcomes
+    constants: Tensor  # `split` log-probabilities of the fixed layers' outcomes
     likelihood: Tensor | None  # `split` log P(conjunction | world), for a small program
 
     def __len__(self) -> int:
@@ -39,33 +47,84 @@ class Evidence:
     def to(self, device: torch.device | str) -> "Evidence":
         if self.rows.device == torch.device(device):
             return self
-        return replace(
-            self,
-            rows=self.rows.to(device),
-            children=tuple(table.to(device) for table in self.children),
-            constants=self.constants.to(device),
-            likelihood=None if self.likelihood is None else self.likelihood.to(device),
-        )
+        fields = vars(self).items()
+        return Evidence(**{k: v.to(device) if isinstance(v, Tensor) else v for k, v in fields})
 
-    def tables(self, batch: int) -> list[Tensor]:
-        """For each layer, the rows' children [B, width, outcomes]."""
-        return [table.index_select(0, self.rows).expand(batch, -1, -1) for table in self.children]
+    def weights(self, log_p: Tensor, learned: Sequence[Tensor]) -> Tensor:
+        """The log-probabilities [B, outcomes] of all layers, from the groups' [B, groups, most]."""
+        table = log_p.flatten(1)
+        if len(self.layers) > log_p.shape[1]:
+            others = [logits.to(log_p.dtype).log_softmax(0) for logits in learned]
+            numbers = torch.cat([*others, join(self.constants, log_p.dtype)])
+            table = torch.cat([table, numbers.expand(len(table), -1)], 1)
+        return table.index_select(1, self.columns)
+
+    def evaluate(self, weights: Tensor, maximise: int = 0) -> Pass:
+        starts = self.tables.index_select(1, self.rows).index_select(0, self.edges[2])
+        children = self.children[starts + self.edges[3, :, None]]
+        return Pass(self.shapes, self.edges[:2], children, weights, maximise)
+
+    def world_scores(self, log_prior: Tensor) -> Tensor:
+        """log P(world and evidence) as [B, worlds], for a small program."""
+        assert self.likelihood is not None
+        return log_prior + join(self.likelihood.index_select(1, self.rows), log_prior.dtype)
 
 
-def log_constants(layers: Sequence[Layer]) -> Tensor:
-    return split(np.log([value for layer in layers for value in layer.probabilities]))
+def tabulate(
+    diagram: Diagram,
+    source: str,
+    conjunctions: tuple[Conjunction, ...],
+    rows: Sequence[int],
+    heads: Sequence[int],
+    learned: Sequence[int],
+    worlds: np.ndarray | None,
+) -> Evidence:
+    """A diagram as tensors. `heads` and `learned` are the sizes of the groups and parameters."""
+    most = max([len(layer.outcomes) for layer in diagram.layers if layer.group is not None] or [1])
+    allowed = np.zeros((len(conjunctions), len(heads), most), dtype=bool)
+    *parameters, first_constant = np.cumsum([len(heads) * most, *learned]).tolist()
+    columns: list[int] = []
+    constants: list[float] = []
+    first_fact, edges, starts, size = {}, [np.zeros((4, 0), dtype=int)], diagram.picks.copy(), 0
+    for index, (layer, tables) in enumerate(zip(diagram.layers, diagram.tables, strict=True)):
+        picks, places = diagram.picks[index], np.arange(tables[0].size)
+        parents, outcomes = np.divmod(places, len(layer.outcomes))
+        edges.append(np.stack([parents, len(columns) + outcomes, 0 * places + index, places]))
+        starts[index], size = size + picks * len(places), size + tables.size
+        if layer.group is not None:
+            start, first_fact[layer.group] = layer.group * most, len(columns)
+            allowed[:, layer.group, : len(layer.outcomes)] = tables.any(axis=1)[picks]
+        elif layer.parameter is not None:
+            start = parameters[layer.parameter]
+        else:
+            start = first_constant + len(constants)
+            constants += layer.probabilities
+        columns += range(start, start + len(layer.outcomes))
+    facts = [first_fact[group] + n for group, count in enumerate(heads) for n in range(count)]
+    return Evidence(
+        source=source,
+        conjunctions=conjunctions,
+        rows=torch.tensor(rows, dtype=torch.long),
+        layers=diagram.layers,
+        shapes=tuple(tables.shape[1:] for tables in diagram.tables),
+        edges=torch.as_tensor(np.hstack(edges)),
+        children=torch.as_tensor(np.concatenate([edges[0], *diagram.tables], axis=None)),
+        tables=torch.as_tensor(starts),
+        possible=torch.as_tensor(diagram.possible),
+        allowed=torch.as_tensor(allowed),
+        columns=torch.tensor(columns, dtype=torch.long),
+        facts=torch.tensor(facts, dtype=torch.long),
+        constants=split(np.log(constants)),
+        likelihood=None if worlds is None else split(log_likelihood(diagram, worlds)),
+    )
 
 
 def split(values: np.ndarray) -> Tensor:
-    """Float64 values as float32 pairs [2, ...] that sum to them: not every device has float64.
-
-    The pairs are kept as their bits, in integers, so that `model.half()` cannot round them.
-    """
+    """Float64 values as float32 pairs [2, ...] that sum to them: not every device has float64."""
     values = np.maximum(values, LOG_ZERO)
     high = values.astype(np.float32)
-    return torch.as_tensor(np.stack([high, (values - high).astype(np.float32)]).view(np.int32))
+    return torch.as_tensor(np.stack([high, (values - high).astype(np.float32)]))
 
 
 def join(pairs: Tensor, dtype: torch.dtype) -> Tensor:
-    pairs = pairs.view(torch.float32)
     return pairs[0] if dtype == pairs.dtype else pairs.to(dtype).sum(0)

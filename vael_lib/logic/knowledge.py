@@ -2,36 +2,44 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from vael_lib.errors import VaelError
 from vael_lib.logic.compiler import Compiled, Layer, compile_text
 from vael_lib.logic.diagram import Diagram, conjoin
 from vael_lib.logic.limits import Limits
-from vael_lib.logic.text import Conjunction, show, spelling
+from vael_lib.logic.text import Conjunction, say, show, spelling
 
 _NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?")
 _KEPT = 32  # compilations for evidence beyond the queries
 
 
 class Knowledge:
-    def __init__(self, text: str, limits: Limits) -> None:
-        self.text, self.limits = text, limits
-        self.program = compile_text(text, limits)
+    def __init__(self, text: str, limits: Limits, program: Compiled) -> None:
+        self.text, self.limits, self.program = text, limits, program
         self._further: tuple[Compiled, ...] = ()  # replaced, never changed, so threads can share it
-        if not conjoin(self.program, [()], limits).roots[0]:
+        if program.given and not conjoin(program, [()], limits).possible[0]:
             unconditioned = replace(self.program, given=())
             raise self._impossible(unconditioned, self.program.given)
 
     def diagram(
-        self, conjunctions: Sequence[Conjunction], possible: bool = True, groups_first: bool = False
+        self,
+        conjunctions: Sequence[Conjunction],
+        possible: bool = True,
+        groups_first: bool = False,
+        queries: Sequence[str] = (),
     ) -> Diagram:
         """The diagram of the conjunctions, each of which must be possible unless told otherwise."""
-        compiled = self._compiled({goal for row in conjunctions for goal, _ in row}, groups_first)
-        diagram = conjoin(compiled, conjunctions, self.limits)
-        if possible and not diagram.roots.all():
-            raise self._impossible(compiled, conjunctions[int(diagram.roots.argmin())])
+        literals = {literal for row in conjunctions for literal in row}
+        compiled = self._compiled({goal for goal, _ in literals}, groups_first)
+        diagram = conjoin(compiled, conjunctions, self.limits, queries)
+        if possible and not diagram.possible.all():
+            raise self._impossible(compiled, conjunctions[int(diagram.possible.argmin())])
+        if possible:
+            warn_if_idle(
+                g for g, holds in literals if not holds and not compiled.roots[spelling(g)]
+            )
         return diagram
 
     def _compiled(self, goals: set[str], groups_first: bool) -> Compiled:
@@ -54,7 +62,7 @@ class Knowledge:
     def _impossible(self, compiled: Compiled, literals: Conjunction) -> VaelError:
         """Blame the first literal that cannot join those before it, and suggest others."""
         prefixes = [literals[: n + 1] for n in range(len(literals))]
-        culprit = int(conjoin(compiled, prefixes, self.limits).roots.argmin())
+        culprit = int(conjoin(compiled, prefixes, self.limits).possible.argmin())
         before, (goal, holds) = literals[:culprit], literals[culprit]
         message = f"The evidence {show(((goal, holds),))} is impossible"
         if context := compiled.given + before:
@@ -81,8 +89,14 @@ class Knowledge:
         atoms = sorted(atoms or compiled.queries, key=lambda atom: _distance(spelling(goal), atom))[
             :200
         ]
-        roots = conjoin(compiled, [(*before, (atom, True)) for atom in atoms], self.limits).roots
+        roots = conjoin(compiled, [before], self.limits, atoms).roots[0, 1:]
         return [atom for atom, root in zip(atoms, roots, strict=True) if root][:3]
+
+
+def warn_if_idle(goals: Iterable[str]) -> None:
+    """Negated goals that never hold are probably mistyped."""
+    for goal in sorted(goals)[:3]:
+        say(f"Warning: the evidence \\+{goal} excludes nothing, because {goal} never holds.")
 
 
 def _hint(nearest: list[str]) -> str:

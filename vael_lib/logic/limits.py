@@ -7,13 +7,19 @@ from typing import Any
 
 from vael_lib.errors import VaelError, did_you_mean
 
+COMPILING = "compiling"  # what the child process logs once it has grounded the program
+
+
+class TooLarge(VaelError):
+    """A program was grounded, but compiling it passed a limit."""
+
 
 @dataclass(frozen=True)
 class Limits:
     """Past any of these, a program is refused with a message that names the limit."""
 
     source_bytes: int = 1_000_000  # the program's text, as UTF-8
-    seconds: float = 30.0  # wall time to ground and compile
+    seconds: float = 30.0  # CPU time to ground and compile
     memory_mb: int = 2_000  # of the process that grounds and compiles; enforced on Linux
     edges: int = 20_000_000  # the size of a decision diagram
     worlds: int = 10_000  # how many worlds `Circuit.worlds` may list

@@ -1,12 +1,16 @@
 """Program and evidence text, as people type and save it."""
 
+import functools
 import re
+import sys
 from collections.abc import Sequence
+from typing import Any
 
 from vael_lib.errors import VaelError
 
 Literal = tuple[str, bool]  # a goal, and whether it holds
 Conjunction = tuple[Literal, ...]
+Rows = str | Sequence[str | Sequence[str] | None] | None  # evidence for all rows, or for each
 
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
 _VERBATIM = re.compile(rf"({_QUOTED}|%[^\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
@@ -42,6 +46,18 @@ def clean(text: str) -> str:
             parts[index] = " " + "\n" * part.count("\n")
         line += part.count("\n")
     return "".join(parts)
+
+
+def rows(evidence: Rows) -> tuple[list[Conjunction], list[int]]:
+    """The distinct conjunctions in evidence for a batch, and which of them each row has."""
+    entries: Any = evidence.tolist() if hasattr(evidence, "tolist") else evidence  # type: ignore[union-attr]
+    parse = functools.cache(conjunction)
+    numbers: dict[Conjunction, int] = {}
+    found = [
+        numbers.setdefault(parse(row) if isinstance(row, str) else conjunction(row), len(numbers))
+        for row in (entries if isinstance(entries, list | tuple) else [entries])
+    ]
+    return list(numbers), found
 
 
 def conjunction(evidence: str | Sequence[str] | None) -> Conjunction:
@@ -82,6 +98,12 @@ def _literals(text: str) -> Conjunction:
 def spelling(goal: str) -> str:
     """One spelling for `f(a, b)` and `f(a,b)`, to look goals up by."""
     return _PADDING.sub(lambda match: match[1] or "", goal) if " " in goal else goal
+
+
+@functools.lru_cache(1000)
+def say(note: str) -> None:
+    """Tell the user, once."""
+    print(note, file=sys.stderr)
 
 
 def show(literals: Conjunction) -> str:

@@ -1,7 +1,6 @@
 """Ground a program with ProbLog: a formula over independent, many-valued choices."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
@@ -12,6 +11,7 @@ from problog.program import PrologString
 
 from vael_lib.errors import VaelError
 from vael_lib.logic.child.engine import Database, Engine
+from vael_lib.logic.child.formula import Choice, Node
 from vael_lib.logic.child.program import (
     MARK,
     Program,
@@ -21,18 +21,7 @@ from vael_lib.logic.child.program import (
     substitute,
 )
 
-Node = int | None  # in ProbLog's formula: 0 is true, None is false, and a minus sign negates
 GroupKey = tuple[int, tuple[Term, ...]]  # a declaration and its ground inputs
-
-
-@dataclass(eq=False)
-class Choice:
-    """A random variable. Exactly one of its outcomes happens."""
-
-    name: str
-    outcomes: list[str]
-    group: int | None = None  # the group that gives its probabilities, or else:
-    probabilities: list[float] = field(default_factory=list)
 
 
 class Grounder:
@@ -159,9 +148,10 @@ class Grounder:
         """
         groups = {}
         for index, key in enumerate(keys):
-            heads = [str(head) for head in self.heads(key)]
+            terms = self.heads(key)
+            heads = [str(head) for head in terms]
             none = [f"\\+{heads[0]}"] * self.program.declarations[key[0]].sigmoid
-            groups[key] = Choice(heads[0], heads + none, group=index)
+            groups[key] = Choice(heads[0], heads + none, group=index, rank=_rank(terms[0]))
         outcomes: dict[int, tuple[Choice, int]] = {}
         numeric: dict[Hashable, Choice] = {}
         for node, atom in self._atoms().items():
@@ -174,7 +164,9 @@ class Grounder:
                 outcomes[node] = groups[_group(atom)], int(atom.probability.args[1])
             elif value := probability(atom.probability):
                 name = atom.name.args[2] if atom.group and atom.name is not None else atom.name
-                choice = numeric.setdefault(atom.group or node, Choice(str(name), []))
+                choice = numeric.setdefault(
+                    atom.group or node, Choice(str(name), [], rank=_rank(name))
+                )
                 outcomes[node] = choice, len(choice.outcomes)
                 choice.outcomes.append(str(name))
                 choice.probabilities.append(value)
@@ -203,6 +195,12 @@ def standard_order(term: Term) -> tuple[Any, ...]:
     if isinstance(term.functor, int | float):
         return 0, term.functor, isinstance(term.functor, int)
     return 1, term.arity, term.functor.strip("'"), [standard_order(arg) for arg in term.args]
+
+
+def _rank(head: Term | None) -> tuple[Any, ...]:
+    """Sorts heads by their first number, and then by all their arguments."""
+    arguments = [standard_order(argument) for argument in getattr(head, "args", ())]
+    return next((key for key in arguments if key[0] == 0), ()), arguments
 
 
 def _forget_places(goal: Term) -> None:

@@ -6,167 +6,129 @@ every assignment is a world, and no constraint has to be carried along.
 """
 
 import bisect
+import contextlib
 import itertools
-from collections import deque
-from statistics import mean
+from typing import Any
 
-from problog.formula import LogicFormula
 from pysdd.sdd import SddManager, SddNode, Vtree
 
-from vael_lib.errors import VaelError
-from vael_lib.logic.child.grounding import Choice, Node
-from vael_lib.logic.limits import Limits
-
-Outcomes = dict[int, tuple[Choice, int]]
+from vael_lib.logic.child.formula import Choice, Formula, Node
+from vael_lib.logic.child.order import spans
 
 
-def layer_order(formula: LogicFormula, roots: list[Node], outcomes: Outcomes) -> list[Choice]:
-    """Choices in the order in which the formula uses them, starting at the end nearer its roots.
+class _OverBudget(Exception):
+    pass
 
-    Choices that a rule combines become neighbours, which keeps the diagram narrow. The direction
-    lets each step of a recursion add a layer on top, without rebuilding those below.
+
+def first_budget(formula: Formula) -> int:
+    """The SDD edges that a good order usually needs. Unlike time, they are alike everywhere."""
+    return 200_000 + 20 * sum(map(len, formula.inputs.values()))
+
+
+def race(formula: Formula, orders: list[list[Choice]], limit: int) -> dict[str, Any] | None:
+    """The diagram in the first order that fits a growing budget, or None if none fits the limit.
+
+    After each round, the half of the orders that came furthest goes on.
     """
-    starts = [abs(root) for root in roots if root]
-    depth, queue = dict.fromkeys(starts, 0), deque(starts)
-    nearest: dict[Choice, int] = {}
-    while queue:
-        node = queue.popleft()
-        if node in outcomes:
-            nearest.setdefault(outcomes[node][0], depth[node])
-        for child in _inputs(formula, node):
-            if child not in depth:
-                depth[child] = depth[node] + 1
-                queue.append(child)
-    gates_first = sorted(starts, key=lambda node: node in outcomes)
-    visited = itertools.chain.from_iterable(_components(formula, gates_first))
-    order = list(dict.fromkeys(outcomes[node][0] for node in visited if node in outcomes))
-    depths, half = [nearest[choice] for choice in order], len(order) // 2
-    return order[::-1] if half and mean(depths[:half]) > mean(depths[-half:]) else order
+    budget = first_budget(formula)
+    while budget < limit:
+        progress: list[int] = []
+        if diagram := first_to_fit(formula, orders, budget, progress):
+            return diagram
+        ranked = sorted(range(len(orders)), key=lambda index: -progress[index])
+        orders, budget = [orders[index] for index in ranked[: (len(orders) + 1) // 2]], 4 * budget
+        if len(orders) == 1:
+            break
+    return first_to_fit(formula, orders, limit, wary=False)
 
 
-def decision_diagram(
-    formula: LogicFormula,
-    roots: list[Node],
-    order: list[Choice],
-    outcomes: Outcomes,
-    limits: Limits,
-) -> tuple[list[int], list[int], list[list[int]]]:
-    """The diagram's node for each root, and each node's layer and children.
+def first_to_fit(
+    formula: Formula,
+    orders: list[list[Choice]],
+    budget: int,
+    progress: list[int] | None = None,
+    wary: bool = True,
+) -> dict[str, Any] | None:
+    """A step cannot be stopped halfway, so a `wary` try also ends before one that looks too big."""
+    for order in orders:
+        builder = _Builder(formula, order, budget, wary)
+        with contextlib.suppress(_OverBudget):
+            return builder.export(formula.evaluate(builder))
+        if progress is not None:
+            progress.append(builder.steps)
+        del builder  # two managers at once would double the memory
+    return None
 
-    Node 0 is false and node 1 is true. Edges may skip layers.
-    """
-    first = list(itertools.accumulate((len(c.outcomes) - 1 for c in order), initial=1))
-    # PySDD exits the process if it has no variable, so there is always a spare one.
-    manager = SddManager.from_vtree(Vtree(var_count=first[-1], vtree_type="right"))
-    events: dict[Choice, list[SddNode]] = {}
-    for choice, (start, stop) in zip(order, itertools.pairwise(first), strict=True):
-        events[choice], none_yet = [], manager.true()
-        for variable in range(start, stop):
-            events[choice].append(none_yet & manager.literal(variable))
-            none_yet &= manager.literal(-variable)
-        events[choice].append(none_yet)
-    atoms = {n: events[choice][k] for n, (choice, k) in outcomes.items() if choice in events}
-    sdds = _build(formula, roots, atoms, manager, limits)
 
-    layers: list[int] = [len(order)] * 2
-    children: list[list[int]] = [[], []]
-    numbers = {manager.false().id: 0, manager.true().id: 1}
+class _Builder:
+    def __init__(self, formula: Formula, order: list[Choice], budget: int, wary: bool) -> None:
+        self.order, self.budget, self.wary, self.steps = order, budget, wary, 0
+        self.spans = spans(formula, order)
+        self.first = list(itertools.accumulate((len(c.outcomes) - 1 for c in order), initial=1))
+        self.variables = dict(zip(order, itertools.pairwise(self.first), strict=True))
+        # PySDD exits the process if it has no variable, so there is always a spare one.
+        self.manager = SddManager.from_vtree(Vtree(var_count=self.first[-1], vtree_type="right"))
+        self.true = self.manager.true()
+        self.made: dict[int, int] = {}  # how many edges were new in each SDD
 
-    def branch(sdd: SddNode) -> tuple[int, SddNode, SddNode]:
+    def outcome(self, choice: Choice, index: int) -> SddNode:
+        start, stop = self.variables[choice]
+        sdd = self.manager.literal(start + index) if start + index < stop else self.true
+        for variable in reversed(range(start, start + index)):
+            sdd &= self.manager.literal(-variable)
+        return sdd
+
+    def negate(self, value: SddNode) -> SddNode:
+        return ~value
+
+    def gate(self, conjunction: bool, parts: dict[Node, SddNode]) -> SddNode:
+        """Join the lowest parts first, so that each step builds on top of the last."""
+        combine = self.manager.conjoin if conjunction else self.manager.disjoin
+        result = self.true if conjunction else ~self.true
+        for node in sorted(parts, key=lambda n: self.spans.get(abs(n or 0), ()), reverse=True):
+            pairs = self.made.get(result.id, 0) * self.made.get(parts[node].id, 0)
+            if self.wary and pairs > self.budget * len(self.order):
+                raise _OverBudget
+            before, self.steps = self.manager.size(), self.steps + 1
+            result = combine(result, parts[node])
+            self.made.setdefault(result.id, self.manager.size() - before)
+            if self.manager.size() > self.budget:
+                raise _OverBudget
+        return result
+
+    def export(self, roots: list[SddNode]) -> dict[str, Any]:
+        """Each root's node, and each node's layer and children, which may lie any layers below.
+
+        Node 0 is false and node 1 is true.
+        """
+        layers: list[int] = [len(self.order)] * 2
+        children: list[list[int]] = [[], []]
+        numbers = {(~self.true).id: 0, self.true.id: 1}
+
+        def number(sdd: SddNode) -> int:
+            if sdd.id not in numbers:
+                layer = bisect.bisect_right(self.first, self._branch(sdd)[0]) - 1
+                rest, edges = sdd, []
+                for variable in range(*self.variables[self.order[layer]]):
+                    top, high, low = self._branch(rest)
+                    edges.append(number(high if top == variable else rest))
+                    rest = low if top == variable else rest
+                children.append([*edges, number(rest)])
+                layers.append(layer)
+                numbers[sdd.id] = len(layers) - 1
+            return numbers[sdd.id]
+
+        nodes = [number(root) for root in roots]
+        choices = [{k: v for k, v in vars(choice).items() if k != "rank"} for choice in self.order]
+        return {"roots": nodes, "choices": choices, "layers": layers, "children": children}
+
+    def _branch(self, sdd: SddNode) -> tuple[int, SddNode, SddNode]:
         """The top variable, and what is left when it is true and when it is false."""
         if sdd.is_literal():
-            literal, high, low = sdd.literal, manager.true(), manager.false()
+            literal, high, low = sdd.literal, self.true, ~self.true
         elif sdd.is_decision():
             (prime, high), (_, low) = sdd.elements()
             literal = prime.literal
         else:
             return 0, sdd, sdd
         return (literal, high, low) if literal > 0 else (-literal, low, high)
-
-    def export(sdd: SddNode) -> int:
-        if sdd.id not in numbers:
-            layer = bisect.bisect_right(first, branch(sdd)[0]) - 1
-            rest, edges = sdd, []
-            for variable in range(first[layer], first[layer + 1]):
-                top, high, low = branch(rest)
-                edges.append(export(high if top == variable else rest))
-                rest = low if top == variable else rest
-            children.append([*edges, export(rest)])
-            layers.append(layer)
-            numbers[sdd.id] = len(layers) - 1
-        return numbers[sdd.id]
-
-    return [export(sdd) for sdd in sdds], layers, children
-
-
-def _build(
-    formula: LogicFormula,
-    roots: list[Node],
-    atoms: dict[int, SddNode],
-    manager: SddManager,
-    limits: Limits,
-) -> list[SddNode]:
-    """The SDD of each root. A cycle gets its least fixed point."""
-    true, false = manager.true(), manager.false()
-    built: dict[int, SddNode] = {}
-
-    def value(node: Node) -> SddNode:
-        if not node:
-            return false if node is None else true
-        return built[node] if node > 0 else ~built[-node]
-
-    def gate(node: int) -> SddNode:
-        record = formula.get_node(node)
-        kind = type(record).__name__
-        if kind == "atom":
-            return atoms.get(node, false)
-        combine, unit = (manager.conjoin, true) if kind == "conj" else (manager.disjoin, false)
-        parts = [value(child) for child in record.children] or [unit]
-        while len(parts) > 1:  # in pairs, so that a long disjunction is not copied at each step
-            pairs = itertools.zip_longest(parts[::2], parts[1::2], fillvalue=unit)
-            parts = [combine(left, right) for left, right in pairs]
-            if manager.size() > limits.edges:
-                raise limits.exceeded("edges", "The circuit is too large")
-        return parts[0]
-
-    for component in _components(formula, [abs(root) for root in roots if root]):
-        members = set(component)
-        edges = [c for n in component for c in getattr(formula.get_node(n), "children", ()) if c]
-        if any(-child in members for child in edges):
-            raise VaelError("Negation inside a cycle is not supported.")
-        cyclic = not members.isdisjoint(edges)
-        built |= dict.fromkeys(component, false)
-        while True:
-            before = [built[node].id for node in component]
-            for node in component:
-                built[node] = gate(node)
-            if not cyclic or before == [built[node].id for node in component]:
-                break
-    return [value(root) for root in roots]
-
-
-def _inputs(formula: LogicFormula, node: int) -> list[int]:
-    return [abs(child) for child in getattr(formula.get_node(node), "children", ()) if child]
-
-
-def _components(formula: LogicFormula, roots: list[int]) -> list[list[int]]:
-    """Strongly connected components, inputs first (Tarjan's algorithm)."""
-    low: dict[int, float] = {}
-    stack: list[int] = []
-    components = []
-
-    def visit(node: int) -> float:
-        if node not in low:
-            low[node] = position = len(stack)
-            stack.append(node)
-            for child in _inputs(formula, node):
-                low[node] = min(low[node], visit(child))
-            if low[node] == position:
-                components.append(stack[position:][::-1])
-                low.update(dict.fromkeys(stack[position:], float("inf")))
-                del stack[position:]
-        return low[node]
-
-    for root in roots:
-        visit(root)
-    return components

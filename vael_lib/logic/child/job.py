@@ -1,0 +1,106 @@
+"""One request to the compiler, from the text to the reply."""
+
+import contextlib
+import json
+import os
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from vael_lib.errors import VaelError
+from vael_lib.logic.child import clauses, sdd
+from vael_lib.logic.child.formula import Choice, Formula
+from vael_lib.logic.child.grounding import Grounder
+from vael_lib.logic.child.layout import layout
+from vael_lib.logic.child.messages import explain
+from vael_lib.logic.child.order import candidates
+from vael_lib.logic.child.program import parse
+from vael_lib.logic.limits import COMPILING, Limits, TooLarge
+from vael_lib.logic.text import spelling
+
+QUICK_EDGES, QUICK_ORDERS = 1_000_000, 2  # what is tried before a solver takes over
+
+
+@dataclass
+class Job:
+    """Compiles the queries, the program's evidence, the groups' heads and any further goals."""
+
+    text: str
+    limits: Limits
+    target: str
+    goals: list[str]
+    patterns: list[str]
+    groups_first: bool
+    grounder: Grounder | None = None
+    compiling: bool = False
+
+    def answer(self) -> str:
+        try:
+            with open(os.devnull, "w") as sink, contextlib.redirect_stdout(sink):  # noqa: PTH123
+                return json.dumps(self._reply())
+        except MemoryError:
+            pass  # leaving this block frees the memory that a reply needs
+        except Exception as error:  # noqa: BLE001 - ProbLog raises all kinds on bad programs
+            return _failure(error, explain(error))
+        return self.refusal("memory_mb")
+
+    def refusal(self, limit: str) -> str:
+        """The reply for going past a limit."""
+        what = "took too long" if limit == "seconds" else "ran out of memory"
+        if self.compiling:
+            return _failure(TooLarge(self.limits.exceeded(limit, f"Compiling the program {what}")))
+        return _failure(self.limits.exceeded(limit, f"Grounding the program {what}"))
+
+    def _reply(self) -> dict[str, Any]:
+        program = parse(self.text)
+        self.grounder = grounder = Grounder(program)
+        rows = layout(program)
+        queries, evidence = grounder.queries(), grounder.evidence()
+        keys = grounder.in_order(grounder.groups() + ([] if queries else grounder.explore()))
+        heads = [grounder.heads(key) for key in keys]
+
+        roots = queries | {atom: node for atom, _, node in evidence}
+        for goal in self.goals:
+            (roots[goal],) = grounder.goal(goal).values()
+        for pattern in self.patterns:
+            roots |= {str(a): node for a, node in grounder.goal(pattern, ground=False).items()}
+        for head in (head for group in heads for head in group):
+            (roots[str(head)],) = grounder.answers(head).values()
+        choices, outcomes = grounder.choices(keys)
+        groups = choices[: len(keys)]
+        outline = {
+            "groups": [[str(head) for head in group] for group in heads],
+            "values": [[str(h.args[-1] if h.arity else h) for h in group] for group in heads],
+            "arities": [len(group.outcomes) for group in groups],
+            "networks": [program.declarations[key[0]].network for key in keys],
+            "inputs": [grounder.inputs(key) for key in keys],
+            "layout": rows,
+            "parameters": [],
+            "queries": list(queries),
+            "given": [(atom, holds) for atom, holds, _ in evidence],
+        }
+        self.compiling = True
+        print(COMPILING, file=sys.stderr, flush=True)
+        reply = self._compiled(Formula(grounder.formula, list(roots.values()), outcomes), groups)
+        reply["roots"] = dict(zip(map(spelling, roots), reply["roots"], strict=True))
+        return reply | {"outline": outline, "notes": []}
+
+    def _compiled(self, formula: Formula, groups: list[Choice]) -> dict[str, Any]:
+        used = (formula.outcomes[node][0] for node in formula.inputs if node in formula.outcomes)
+        numeric = next((choice for choice in used if choice.group is None), None)
+        if self.target == "clauses" and numeric:
+            raise VaelError(f"A solver cannot honour the probability of {numeric.name}.")
+        if self.target == "clauses":
+            return clauses.encode(formula, groups)
+        orders, edges = candidates(formula, groups, self.groups_first), int(self.limits.edges)
+        if self.target == "either" and not numeric:
+            budget = min(edges, max(QUICK_EDGES, sdd.first_budget(formula)))
+            diagram = sdd.first_to_fit(formula, orders[:QUICK_ORDERS], budget)
+            return diagram or clauses.encode(formula, groups)
+        if diagram := sdd.race(formula, orders, edges):
+            return diagram
+        raise TooLarge(self.limits.exceeded("edges", "The circuit is too large"))
+
+
+def _failure(error: Exception, message: str | None = None) -> str:
+    return json.dumps({"error": message or str(error), "kind": type(error).__name__})
