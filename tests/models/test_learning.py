@@ -1,6 +1,7 @@
 """A short run that really learns, and metrics and warnings that can tell when one has not."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from vael_lib.models.build import build_model
 from vael_lib.runs.run import load
 from vael_lib.study.report import swapped
 from vael_lib.tasks.catalog import load_task
-from vael_lib.training.loop import Trainer, spec_of
+from vael_lib.training.loop import Trainer
 from vael_lib.training.profile import Profile
 
 CPU = torch.device("cpu")
@@ -20,7 +21,7 @@ CPU = torch.device("cpu")
 def untrained(name, **settings):
     config = Profile("quick").experiment(name).changed(samples=190, **settings)
     task = load_task(config)
-    return build_model(config, spec_of(task)).eval(), task
+    return build_model(config, task.spec).eval(), task
 
 
 def test_sums_alone_teach_it_to_read_and_draw_digits():
@@ -33,6 +34,25 @@ def test_sums_alone_teach_it_to_read_and_draw_digits():
     for key in "m_class", "concept_accuracy", "m_gen", "m_gen_subtraction":
         assert before[key] < 0.2 and after[key] > 0.7, key
     assert after["m_rec"] == pytest.approx(1568 * (math.log(2) + after["mean_absolute_error"]))
+
+
+def test_the_papers_vael_learns_to_read_and_draw_from_sums():
+    model, task = untrained("mnist3-vael", steps=400, val_images=100, validations=1)
+    after = evaluation.evaluate(Trainer(model.config, task, CPU).fit(), task, task.test[:450])
+    assert min(after[key] for key in ("m_class", "concept_accuracy_up_to_swap", "m_gen")) > 0.85
+
+
+def test_moves_alone_teach_it_where_the_agent_is():
+    model, task = untrained(
+        "mario-vael-plus", steps=350, val_images=24, validations=1, prior_components=0
+    )
+    assert evaluation.reading(model, task.test[:48])["concept_accuracy"] < 0.3
+    assert (
+        evaluation.reading(Trainer(model.config, task, CPU).fit(), task.test[:48])[
+            "concept_accuracy"
+        ]
+        > 0.9
+    )
 
 
 def test_the_baseline_learns_too():
@@ -57,8 +77,8 @@ def test_the_weights_that_validate_best_are_kept():
 
 
 def signs(model, task):
-    val = task.val[:400]
-    return " ".join(diagnosis.warning_signs(model, val, diagnosis.validation_scores(model, val)))
+    scores = diagnosis.validation_scores(model, task.val[:200])
+    return " ".join(diagnosis.warning_signs(model, replace(task, val=task.val[:200]), scores))
 
 
 def test_each_warning_sign_appears_with_its_fault_and_not_without(monkeypatch):
@@ -71,7 +91,7 @@ def test_each_warning_sign_appears_with_its_fault_and_not_without(monkeypatch):
         assert swapped(evaluation.reading(model, task.val[:400])["confusion"])
     assert not swapped(evaluation.reading(model, task.val[:400])["confusion"])
     model.mlp[-1].bias[7] = -1e3
-    assert "hardly ever reads digit(0,7), digit(1,7)." in signs(model, task)
+    assert "hardly ever reads digit(0,7), digit(1,7). Try more steps" in signs(model, task)
     model.decoder[-1].bias.fill_(-1e3)
     assert "Collapsed decoder" in signs(model, task)
 

@@ -250,16 +250,3 @@ class Trainer:
         else:  # rounding depends on the number of threads
             self.machine["threads"] = notes["machine"]["threads"]
             torch.set_num_threads(self.machine["threads"])
-
-
-def estimate_seconds(config: Config, task: Task, device: torch.device) -> float:
-    """The training time of a run, from a few timed steps of a throwaway copy."""
-    trainer = Trainer(config.changed(compile=False), task, device)
-    times = []
-    with seeded(0):
-        for _ in range(6):
-            start = time.perf_counter()
-            trainer.advance()
-            trainer.sums.tolist()  # wait for the device
-            times.append(time.perf_counter() - start)
-    return sorted(times)[2] * trainer.total
