@@ -1,5 +1,6 @@
 """Compile a program in a child process, which can be stopped at a limit whatever it is doing."""
 
+import functools
 import json
 import os
 import signal
@@ -14,7 +15,7 @@ import numpy as np
 
 from vael_lib.errors import VaelError
 from vael_lib.logic import cache
-from vael_lib.logic.limits import COMPILING, Limits, TooLarge
+from vael_lib.logic.limits import COMPILING, Limits, NeedsQuery, TooLarge
 from vael_lib.logic.text import Conjunction, say
 
 
@@ -29,7 +30,7 @@ class Layer:
     probabilities: list[float]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Outline:
     """What a program declares."""
 
@@ -44,7 +45,7 @@ class Outline:
     given: Conjunction  # the program's own evidence
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Compiled(Outline):
     """A program as plain data: one decision diagram, with a root for each compiled goal."""
 
@@ -55,7 +56,7 @@ class Compiled(Outline):
     edges: np.ndarray  # the node that each outcome of each node leads to
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Clauses(Outline):
     """A program for a SAT solver. Variable 1 is true, and the groups' outcomes follow in order."""
 
@@ -74,32 +75,38 @@ def compile_text(
 
     `groups_first` puts the layers of numeric facts below those of the groups.
     """
-    compiled = request(text, limits, "diagram", goals, patterns, groups_first)
+    if not isinstance(text, str):
+        raise VaelError(f"A program is text, not {type(text).__name__}. See from_file.")
+    compiled = request(text, limits, "diagram", tuple(goals), tuple(patterns), groups_first)
     assert isinstance(compiled, Compiled)
     return compiled
 
 
+def clauses_of(text: str, limits: Limits, goals: Sequence[str] = ()) -> Clauses:
+    clauses = request(text, limits, "clauses", tuple(goals))
+    assert isinstance(clauses, Clauses)
+    return clauses
+
+
+@functools.lru_cache(16)
 def request(
     text: str,
     limits: Limits,
     target: str,
-    goals: Sequence[str] = (),
-    patterns: Sequence[str] = (),
+    goals: tuple[str, ...] = (),
+    patterns: tuple[str, ...] = (),
     groups_first: bool = False,
 ) -> Compiled | Clauses:
     """The program as a "diagram", as "clauses", or as "either": a diagram if that comes quickly."""
-    if not isinstance(text, str):
-        raise VaelError(f"A program is text, not {type(text).__name__}. See from_file.")
     if len(text.encode(errors="replace")) > limits.source_bytes:
         raise limits.exceeded("source_bytes", "The program is too long")
-    fields = {"text": text, "target": target, "goals": [*goals], "patterns": [*patterns]}
+    fields = {"text": text, "target": target, "goals": goals, "patterns": patterns}
     key = json.dumps(fields | {"groups_first": groups_first, "limits": asdict(limits)})
     cached = cache.load(key)  # the key has the limits, so no reply passes them
     reply = json.loads(data := cached or _run(key, limits))
     if "error" in reply:
-        raise {kind.__name__: kind for kind in VaelError.__subclasses__()}.get(
-            reply["kind"], VaelError
-        )(reply["error"])
+        kinds = {"NeedsQuery": NeedsQuery, "TooLarge": TooLarge}
+        raise kinds.get(reply["kind"], VaelError)(reply["error"])
     if not cached:
         cache.store(key, data)
     for note in reply["notes"]:

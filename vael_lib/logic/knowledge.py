@@ -2,14 +2,14 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from vael_lib.errors import VaelError
 from vael_lib.logic.compiler import Compiled, Layer, compile_text
 from vael_lib.logic.diagram import Diagram, conjoin
 from vael_lib.logic.limits import Limits
-from vael_lib.logic.text import Conjunction, say, show, spelling
+from vael_lib.logic.text import Conjunction, Literal, say, show, spelling
 
 _NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?")
 _KEPT = 32  # compilations for evidence beyond the queries
@@ -37,9 +37,7 @@ class Knowledge:
         if possible and not diagram.possible.all():
             raise self._impossible(compiled, conjunctions[int(diagram.possible.argmin())])
         if possible:
-            warn_if_idle(
-                g for g, holds in literals if not holds and not compiled.roots[spelling(g)]
-            )
+            warn_if_idle(literals, compiled.roots, false=0)
         return diagram
 
     def _compiled(self, goals: set[str], groups_first: bool) -> Compiled:
@@ -93,9 +91,10 @@ class Knowledge:
         return [atom for atom, root in zip(atoms, roots, strict=True) if root][:3]
 
 
-def warn_if_idle(goals: Iterable[str]) -> None:
+def warn_if_idle(literals: set[Literal], roots: dict[str, int], false: int) -> None:
     """Negated goals that never hold are probably mistyped."""
-    for goal in sorted(goals)[:3]:
+    idle = (goal for goal, holds in literals if not holds and roots[spelling(goal)] == false)
+    for goal in sorted(idle)[:3]:
         say(f"Warning: the evidence \\+{goal} excludes nothing, because {goal} never holds.")
 
 

@@ -10,6 +10,10 @@ from vael_lib.errors import VaelError, did_you_mean
 COMPILING = "compiling"  # what the child process logs once it has grounded the program
 
 
+class NeedsQuery(VaelError):
+    """Nothing in a program says which slots its networks have."""
+
+
 class TooLarge(VaelError):
     """A program was grounded, but compiling it passed a limit."""
 

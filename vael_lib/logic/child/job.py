@@ -18,7 +18,7 @@ from vael_lib.logic.child.program import parse
 from vael_lib.logic.limits import COMPILING, Limits, TooLarge
 from vael_lib.logic.text import spelling
 
-QUICK_EDGES, QUICK_ORDERS = 1_000_000, 2  # what is tried before a solver takes over
+QUICK_EDGES, QUICK_ORDERS = 500_000, 2  # what is tried before a solver takes over
 
 
 @dataclass
