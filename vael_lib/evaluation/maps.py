@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator, Sequence
-from itertools import compress, islice
+from itertools import combinations, compress, islice
 
 import numpy as np
 from pysat.examples.hitman import Hitman
@@ -22,7 +22,7 @@ class Maps:
 
     def __init__(self, domains: Domains, tables: Tables) -> None:
         self.domains, self.bits = domains, MAX_BITS // max(map(len, domains))
-        scopes = sorted(tables, key=len)
+        scopes = sorted((scope for scope in tables if not _implied(scope, tables)), key=len)
         sizes = np.cumsum([tables[scope].size for scope in scopes])
         self.exact = bool((sizes <= self.bits).all())
         self.children: list[np.ndarray] = []  # for each layer, [nodes, readings]; -1 is a dead end
@@ -97,3 +97,13 @@ class Maps:
                 else:
                     fixed, self.exact = [*fixed, min(moved)], False
         return sorted(fixed)
+
+
+def _implied(scope: tuple[int, ...], tables: Tables) -> bool:
+    """Whether the tables of pairs already forbid all that a larger table does."""
+    forbidden = ~tables[scope]
+    for pair in combinations(scope, 2):
+        if pair in tables and pair != scope:
+            others = [axis for axis, symbol in enumerate(scope) if symbol not in pair]
+            forbidden &= np.expand_dims(tables[pair], others)
+    return not forbidden.any()
