@@ -349,7 +349,7 @@ def test_symbol_columns_that_do_not_fit(make, columns, message):
 
 
 def test_symbols_for_scoring_never_reach_training(make):
-    rows = [f"{row(n)},{digits(n)[0] if n < 3 else ''}" for n in range(30)]
+    rows = [f"{row(n)},{digits(n)[0] if n < 3 else ['', 'NA', 'nan'][n % 3]}" for n in range(30)]
     plain = load_folder(make(rows))
     rows = ["{},{},{}".format(line, *digits(n)) for n, line in enumerate(rows)]
     task = load_folder(make(rows, name="scored", header="image,label,symbol_0,truth_0,truth_1"))
@@ -362,7 +362,7 @@ def test_symbols_for_scoring_never_reach_training(make):
 
 def test_own_splits(make, capsys):
     header = "image,label,Split"
-    marks = ["TEST"] * 5 + ["train", ""] * 10
+    marks = ["TEST", "test.", "Testing", "test", "test"] + ["train", ""] * 10
     task = load_folder(make([f"{row(n)},{mark}" for n, mark in enumerate(marks)], header=header))
     assert [len(split) for split in splits(task)] == [18, 2, 5]
     assert sorted(shown(task.test).tolist()) == sorted(list(digits(n)) for n in range(5))

@@ -1,13 +1,14 @@
 """Reasoning shortcuts: the ways to misread symbols that keep every label. See docs/shortcuts.md."""
 
 import math
+import random
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
-from itertools import chain, combinations, groupby, islice, product
+from itertools import chain, combinations, groupby, islice
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from vael_lib.tasks.own.scene import Program, Scene
 from vael_lib.tasks.task import UNKNOWN, Task
 
 SECONDS = 4.0  # of CPU time, after which the counts are bounds
-MAX_WORLDS, MAX_LABELS = 10_000, 500  # that are checked
+MAX_WORLDS, MAX_LABELS = 10_000, 512  # that are checked
 MAX_SYMBOLS = 100
 MAX_WORK = 100_000  # for one world: the ways to read its symbols, times the groups
 BATCH = 512  # worlds that the circuit sees at once
@@ -86,7 +87,8 @@ def shortcuts(
         queries = [query for query, ok in zip(circuit.queries, possible, strict=True) if ok]
         listed = _listed(scene, [None])
         complete = listed is not None
-        rows = torch.tensor([row for row, _ in listed or _sampled(scene, [None, *queries])])
+        found = listed or _sampled(scene, [*queries, *[None] * (1 + len(queries))])
+        rows = torch.tensor([row for row, _ in found])
         assumes = "This assumes that training shows every world."
     complete &= len(rows) <= MAX_WORLDS
     rows = rows[:MAX_WORLDS]
@@ -112,7 +114,7 @@ def task_shortcuts(task: Task, taught: bool = True, seconds: float = SECONDS) ->
     else:
         own = [labels[label] for label in train.labels.unique().tolist()]
         listed = _listed(scene, own)
-        cases, complete = set(listed or _sampled(scene, own[:MAX_LABELS])), listed is not None
+        cases, complete = set(listed or _sampled(scene, own)), listed is not None
         assumes = (
             "The true symbols are unknown, so this assumes that training shows every world that "
             "fits one of its labels. If some never occur, there may be more shortcuts."
@@ -162,7 +164,7 @@ def _sampled(scene: Scene, labels: Sequence[str | None]) -> list[Case]:
     generator = torch.Generator().manual_seed(0)
     favour = torch.rand(BATCH, len(scene.classes), generator=generator)
     logits = favour[:, scene.class_of_fact] * torch.linspace(1, 40, BATCH)[:, None]
-    own = [labels[row % len(labels)] for row in range(BATCH)]
+    own = random.Random(0).choices(labels, k=BATCH)
     rows = scene.symbols(scene.circuit.sample(logits, own, generator=generator)).tolist()
     return [(tuple(row), label or "") for row, label in zip(rows, own, strict=True)]
 
@@ -248,7 +250,9 @@ def _keep_labels(
     @cache
     def keeps(label: int, pattern: tuple[int, ...], own: tuple[tuple[int, ...], ...]) -> np.ndarray:
         """Which readings of a world's distinct symbols keep the label. `pattern` places them."""
-        rows = torch.tensor(list(product(*own)))[:, pattern]
+        rows = torch.tensor(np.stack(np.meshgrid(*own, indexing="ij"), -1)[..., pattern]).flatten(
+            0, -2
+        )
         parts = [scene.circuit.holds(scene.facts(part), given[label]) for part in rows.split(BATCH)]
         return torch.cat(parts).reshape(*map(len, own)).numpy()
 

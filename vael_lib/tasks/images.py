@@ -22,14 +22,19 @@ def as_pixels(image: Picture, channels: int | None = None) -> Tensor:
 
     `channels` is 1 or 3. With None an array keeps its own, and the others are as in `read_image`.
     """
+    return torch.from_numpy(np.require(as_array(image, channels), requirements="CW"))
+
+
+def as_array(image: Picture, channels: int | None = None) -> np.ndarray:
+    """`as_pixels` in numpy, which is the faster for one small image after another."""
     if isinstance(image, str | Path):
-        return read_image(image, channels)
+        return read_image(image, channels).numpy()
     if isinstance(image, Image.Image):
         try:
             image = _decode(image)
         except VaelError as error:
             raise VaelError(f"The image {error}") from None
-        return _to_tensor(image, channels)
+        return _to_array(image, channels)
     if isinstance(image, Tensor):
         image = (image.float() if image.is_floating_point() else image).numpy(force=True)
     if not isinstance(image, np.ndarray) or image.dtype.kind not in "buif":
@@ -39,9 +44,9 @@ def as_pixels(image: Picture, channels: int | None = None) -> Tensor:
         )
     pixels = _to_bytes(_channels_first(image))
     if len(pixels) in ((1, 3) if channels is None else (channels,)):
-        return torch.from_numpy(np.require(pixels, requirements="CW"))
+        return pixels
     plain = pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)
-    return as_pixels(Image.fromarray(plain), channels)
+    return as_array(Image.fromarray(plain), channels)
 
 
 def read_image(path: str | Path, channels: int | None = None) -> Tensor:
@@ -65,11 +70,15 @@ def read_image(path: str | Path, channels: int | None = None) -> Tensor:
         raise VaelError(f"{path} is not a readable image. Save it as PNG or JPEG.") from error
     except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:  # all Pillow's
         raise VaelError(f"{path} cannot be read ({error}). Save it again.") from error
-    return _to_tensor(image, channels)
+    return torch.from_numpy(_to_array(image, channels))
 
 
 def cut_tiles(image: Tensor, slots: int, size: tuple[int, int], rows: int = 1) -> Tensor:
     """uint8 [..., C, H, W] -> [..., slots, C, *size], in reading order, each scaled on its own."""
+    return torch.from_numpy(cut_array(image.numpy(), slots, size, rows))
+
+
+def cut_array(image: np.ndarray, slots: int, size: tuple[int, int], rows: int) -> np.ndarray:
     *batch, channels, height, width = image.shape
     columns = slots // rows
     for length, way, parts in (width, "wide", columns), (height, "high", rows):
@@ -79,12 +88,12 @@ def cut_tiles(image: Tensor, slots: int, size: tuple[int, int], rows: int = 1) -
                 f"Crop or pad it to a multiple of {parts}, or mend the program's layout."
             )
     cell = height // rows, width // columns
-    grid = image.numpy().reshape(-1, channels, rows, cell[0], columns, cell[1])
+    grid = image.reshape(-1, channels, rows, cell[0], columns, cell[1])
     planes = grid.transpose(0, 2, 4, 1, 3, 5).copy().reshape(-1, *cell)
     if cell != size:
         scaled = (Image.fromarray(p).resize(size[::-1], Image.Resampling.HAMMING) for p in planes)
         planes = np.array([np.asarray(plane) for plane in scaled], dtype=np.uint8)
-    return torch.from_numpy(planes.reshape(*batch, slots, channels, *size))
+    return planes.reshape(*batch, slots, channels, *size)
 
 
 def _channels_first(array: np.ndarray) -> np.ndarray:
@@ -102,7 +111,7 @@ def _channels_first(array: np.ndarray) -> np.ndarray:
 
 def _to_bytes(array: np.ndarray) -> np.ndarray:
     """Whole numbers run to 255, unless they are only 0 and 1. Floats run to 1."""
-    least, most = array.min(), array.max()
+    least, most = array.min().item() if array.dtype.kind in "if" else 0, array.max().item()
     if array.dtype.kind in "ui" and most != 1:
         if least < 0 or most > 255:
             raise VaelError("The image has whole numbers outside [0, 255]. Scale them to bytes.")
@@ -114,13 +123,13 @@ def _to_bytes(array: np.ndarray) -> np.ndarray:
     return (array * np.float32(255)).round().astype(np.uint8)
 
 
-def _to_tensor(image: Image.Image, channels: int | None) -> Tensor:
+def _to_array(image: Image.Image, channels: int | None) -> np.ndarray:
     if channels not in (None, 1, 3):
         raise VaelError(f"Images have 1 or 3 channels, not {channels}.")
     pixels = np.asarray(image)
     if channels == 1 or (channels is None and (pixels == pixels[..., :1]).all()):
         pixels = np.asarray(image.convert("L"))[..., None]
-    return torch.from_numpy(pixels.transpose(2, 0, 1).copy())
+    return pixels.transpose(2, 0, 1).copy()
 
 
 def _decode(file: Image.Image) -> Image.Image:

@@ -14,12 +14,13 @@ from vael_lib.tasks.own.assemble import task_fields
 from vael_lib.tasks.own.labels import Row, read_rows
 from vael_lib.tasks.own.messages import describe, some, tell
 from vael_lib.tasks.own.scene import Scene
+from vael_lib.tasks.own.spelling import Spellings
 from vael_lib.tasks.own.tiles import Tiles
 from vael_lib.tasks.task import Task
 
 KINDS = ("symbol", "truth")
 SPLITS = {
-    **dict.fromkeys(("", "train", "training"), "train"),
+    **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
@@ -72,14 +73,15 @@ def _rows(table: Table, scene: Scene) -> dict[int, Row]:
     symbols, truth = (
         [places.get((kind, n), "") for n in range(len(scene.groups))] for kind in KINDS
     )
-    splits = {line: cells.get("split", "").casefold() for line, cells in table.rows.items()}
-    own_split = "split" in table.columns and any(s and s in SPLITS for s in splits.values())
+    spellings = Spellings(SPLITS.items())
+    splits = {line: spellings.find(cells["split"]) for line, cells in table.rows.items() if "split" in cells}
+    own_split = "split" in table.columns and any(splits.values())
     used = {*places.values(), *["split"] * own_split}
     if unused := [cell for name, cell in table.columns.items() if name not in used]:
         tell(f"Columns of labels.csv that are not used: {some(unused)}.")
     rows = {}
     for line, cells in table.rows.items():
-        if split := SPLITS.get(splits[line]) if own_split else "train":
+        if split := splits.get(line, "train") if own_split else "train":
             given, true = (tuple(cells.get(n, "") for n in names) for names in (symbols, truth))
             rows[line] = Row(cells["label"], given, true, split)
         else:

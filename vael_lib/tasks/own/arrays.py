@@ -40,12 +40,12 @@ class Items:
     """A data set and then its test set. It notes the labels, so that one pass reads everything."""
 
     dataset: Any
+    count: int
     test: Any
     labels: dict[int, str]
 
     def image(self, row: int) -> Picture:
-        count = len(self.dataset)
-        item = self.dataset[row] if row < count else self.test[row - count]
+        item = self.dataset[row] if row < self.count else self.test[row - self.count]
         if not isinstance(item, tuple | list) or len(item) != 2:
             raise VaelError("the item is not a pair (image, label).")
         self.labels[row] = cell_text(item[1])
@@ -63,7 +63,7 @@ def read_dataset(
     known = table(truth, count, columns, "truth") + table(test_truth, extra, columns, "test_truth")
 
     problems: Problems = []
-    items = Items(dataset, test, {})
+    items = Items(dataset, count, test, {})
     tiles = Tiles(items.image, scene.slots, lazy=True)
     tiles.scan(range(count + extra), problems)
     rows = {
@@ -92,8 +92,8 @@ def table(symbols: Any, rows: int, columns: int, name: str) -> list[tuple[str, .
 
 def cell_text(value: Any) -> str:
     """A label or a symbol as a table would hold it. None and NaN are empty."""
-    if isinstance(value, str):
-        return value.strip()
+    if isinstance(value, str | int | np.integer):
+        return str(value).strip()
     array = np.asarray(_by_position(value))
     text = str(array.flat[0] if array.size == 1 else value)
     return "" if text in ("None", "nan", "<NA>") else text

@@ -59,6 +59,8 @@ class Scene:
             return UNKNOWN
         if name := self._spellings[column].find(cell):
             return self.classes.index(name)
+        if cell.casefold() in ("na", "n/a", "nan"):
+            return UNKNOWN
         values = self.circuit.values[self.groups[column]]
         raise VaelError(f"{kind}_{self.names(column)[0]} is {cell!r}. Use {some(values)}.")
 

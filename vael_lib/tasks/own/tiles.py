@@ -4,13 +4,14 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Collection
 
+import numpy as np
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
 from vael_lib.errors import VaelError
 from vael_lib.models.slots import Slots
-from vael_lib.tasks.images import Picture, as_pixels, cut_tiles
+from vael_lib.tasks.images import Picture, as_array, cut_array
 from vael_lib.tasks.own.messages import Problems, tell
 from vael_lib.tasks.split import LazySplit, Split
 
@@ -26,26 +27,24 @@ class Tiles:
 
     def __init__(self, fetch: Callable[[int], Picture], slots: Slots, lazy: bool) -> None:
         self.fetch, self.slots, self.lazy = fetch, slots, lazy
-        self.held: dict[int, Tensor] = {}
+        self.held: dict[int, np.ndarray] = {}
         self.digests: dict[int, bytes] = {}
-        self.channels, self.size = 1, (0, 0)
+        self.channels = 1
+        self.size: tuple[int, ...] = ()  # of a tile
 
     def scan(self, rows: Collection[int], problems: Problems) -> None:
         sizes, unfit = {}, {}
         for row in tqdm(rows, "Reading images", leave=False, disable=None, delay=2):
             try:
-                image = as_pixels(self.fetch(row))
+                image = as_array(self.fetch(row))
                 sizes[row] = f"{image.shape[2]}x{image.shape[1]}"
                 self.held[row] = tiles = _cut(image, self.slots)
             except VaelError as error:
                 unfit[row] = str(error)
                 continue
-            self.digests[row] = _digest(tiles)
-            self.channels, self.size = (
-                max(self.channels, len(image)),
-                (tiles.size(2), tiles.size(3)),
-            )
-            if len(self.digests) * tiles.numel() // len(image) * self.channels > MAX_BYTES:
+            self.digests[row] = hashlib.sha256(tiles.data).digest()
+            self.channels, self.size = max(self.channels, len(image)), tiles.shape[2:]
+            if len(self.digests) * tiles.size // len(image) * self.channels > MAX_BYTES:
                 self.held.clear()
                 if not self.lazy:
                     raise VaelError(
@@ -59,16 +58,16 @@ class Tiles:
                 unfit[row] = f"the size is {size}, but most are {usual}. Use one size."
         problems += unfit.items()
         for row, tiles in self.held.items():
-            if tiles.size(1) < self.channels:
-                self.held[row] = tiles = tiles.expand(-1, self.channels, -1, -1)
-                self.digests[row] = _digest(tiles)
+            if tiles.shape[1] < self.channels:
+                self.held[row] = tiles = tiles.repeat(self.channels, 1)
+                self.digests[row] = hashlib.sha256(tiles.data).digest()
         if self.digests and not problems:
             self._tell(usual)
 
     def split(self, rows: list[int], labels: Tensor, symbols: Tensor) -> Split:
         slots = len(self.slots)
         if self.held:
-            tiles = torch.stack([self.held[row] for row in rows]).flatten(0, 1)
+            tiles = torch.from_numpy(np.concatenate([self.held[row] for row in rows]))
             return Split(tiles, torch.arange(len(tiles)).view(-1, slots), labels, symbols)
         empty = torch.empty(0, self.channels, *self.size, dtype=torch.uint8)
         index = torch.tensor(rows)[:, None] * slots + torch.arange(slots)
@@ -76,7 +75,7 @@ class Tiles:
         return LazySplit(empty, index, labels, symbols, self._read, digest)
 
     def _read(self, row: int) -> Tensor:
-        return cut_tiles(as_pixels(self.fetch(row)), len(self.slots), self.size, self.slots.rows)
+        return torch.from_numpy(_cut(as_array(self.fetch(row)), self.slots))
 
     def _tell(self, usual: str) -> None:
         (height, width), rows, columns = self.size, self.slots.rows, self.slots.columns
@@ -90,7 +89,7 @@ class Tiles:
             )
 
 
-def _cut(image: Tensor, slots: Slots) -> Tensor:
+def _cut(image: np.ndarray, slots: Slots) -> np.ndarray:
     height, width = image.shape[1] // slots.rows, image.shape[2] // slots.columns
     scale = min(1, MAX_SIDE / max(height, width, 1))
     size = round(height * scale), round(width * scale)
@@ -100,8 +99,4 @@ def _cut(image: Tensor, slots: Slots) -> Tensor:
             f"A slot needs {MIN_SIDE} or more a side, and may be at most {MAX_SIDE // MIN_SIDE} "
             "times as long as wide. Mend the program's layout, or the images."
         )
-    return cut_tiles(image, len(slots), size, slots.rows)
-
-
-def _digest(tiles: Tensor) -> bytes:
-    return hashlib.sha256(tiles.numpy().tobytes()).digest()
+    return cut_array(image, len(slots), size, slots.rows)
