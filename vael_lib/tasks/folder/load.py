@@ -74,7 +74,11 @@ def _rows(table: Table, scene: Scene) -> dict[int, Row]:
         [places.get((kind, n), "") for n in range(len(scene.groups))] for kind in KINDS
     )
     spellings = Spellings(SPLITS.items())
-    splits = {line: spellings.find(cells["split"]) for line, cells in table.rows.items() if "split" in cells}
+    splits = {
+        line: spellings.find(cells["split"])
+        for line, cells in table.rows.items()
+        if "split" in cells
+    }
     own_split = "split" in table.columns and any(splits.values())
     used = {*places.values(), *["split"] * own_split}
     if unused := [cell for name, cell in table.columns.items() if name not in used]:
