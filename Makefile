@@ -3,8 +3,9 @@ PYTHON ?= python3
 BIN ?= .venv/bin
 READY := $(if $(filter .venv/bin,$(BIN)),.venv/.ready)
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
+VERSION_OF = $(shell $(1) -c 'import sys; print(*sys.version_info[:2], sep=".")' 2>/dev/null)
 
-.PHONY: reproduce figures lab setup test lint test-browser test-install benchmarks publish
+.PHONY: reproduce figures lab setup test lint test-browser test-install benchmarks site publish
 
 reproduce: setup  ## train everything and run every notebook, into out/
 	$(BIN)/vael reproduce $(ARGS)
@@ -17,8 +18,18 @@ lab: setup
 
 setup: $(READY)
 
+# A .venv is built anew when PYTHON names another version than it has, and else it is kept.
+ifeq ($(origin PYTHON),file)
+PYTHON := $(if $(wildcard .venv/.ready),.venv/bin/python,$(PYTHON))
+else ifneq ($(call VERSION_OF,.venv/bin/python),$(call VERSION_OF,$(PYTHON)))
+.PHONY: .venv/.ready
+endif
+
 .venv/.ready: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "The kit needs Python 3.11 or newer, and $(PYTHON) is not. Try: make PYTHON=python3.11" >&2; exit 2; }
+	test "$(call VERSION_OF,.venv/bin/python)" = "$(call VERSION_OF,$(PYTHON))" -a -x .venv/bin/pip \
+		|| $(PYTHON) -m venv --clear .venv
 	$(INSTALL) --editable '.[dev,cluster]'
 	touch $@
 
@@ -28,6 +39,7 @@ test: setup  ## unit tests, then the notebooks through papermill and nbval; no n
 lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 test-browser: setup  ## drive the explorer in JupyterLab; needs chromium on PATH
@@ -42,6 +54,11 @@ benchmarks: setup  ## rewrites results/benchmarks/
 	$(BIN)/python benchmarks/circuit.py --out results/benchmarks/circuit.json
 	$(BIN)/python benchmarks/step.py
 	$(BIN)/python benchmarks/time_to_quality.py
+	$(BIN)/python benchmarks/startup.py --series
+
+site: setup  ## the notebooks and docs as a static site, in out/site/
+	$(INSTALL) --editable '.[site]'
+	$(BIN)/sphinx-build -q -W -c docs/site . out/site
 
 publish: setup  ## rewrites the committed notebooks, figures, results, models and tables
 	$(BIN)/python scripts/publish.py $(ARGS)

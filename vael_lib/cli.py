@@ -1,5 +1,7 @@
 """The `vael` command. Each command imports what it needs, so that help comes at once."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -281,6 +283,8 @@ def _summarise(run: "Run") -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # importing torch makes many objects, and no garbage
+    atexit.register(gc.freeze)  # nor need they be searched at exit
     try:
         app(prog_name="vael")
     except VaelError as error:

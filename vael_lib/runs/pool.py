@@ -93,13 +93,13 @@ def next_job(waiting: list[Job], running: list[Job]) -> Job | None:
     return job
 
 
-def process_context() -> Any:
-    """On Linux, a fork server imports torch once for all runs. Metal does not survive a fork."""
+def process_context(*modules: str) -> Any:
+    """On Linux, a fork server imports torch and `modules` once. Metal does not survive a fork."""
     if sys.platform != "linux":
         return multiprocessing.get_context("spawn")
     from multiprocessing import forkserver
 
-    forkserver.set_forkserver_preload([__name__, "sklearn.mixture", "torch._dynamo"])
+    forkserver.set_forkserver_preload([__name__, "sklearn.mixture", "torch._dynamo", *modules])
     with suppress(ValueError):  # only the main thread may set a handler
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # or Ctrl-C breaks those imports
         forkserver.ensure_running()
@@ -107,11 +107,16 @@ def process_context() -> Any:
     return multiprocessing.get_context("forkserver")
 
 
-def _work(pickled: bytes, device: torch.device, env: dict[str, str], pipe: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+def settle_in(env: dict[str, str]) -> None:
+    """Make a new process follow its parent: in its environment, on Ctrl-C, and in death."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.environ.clear()
     os.environ.update(env)  # the fork server's own may be older
     threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _work(pickled: bytes, device: torch.device, env: dict[str, str], pipe: Connection) -> None:
+    settle_in(env)
     try:
         pipe.send(pickle.loads(pickled).complete(device, reporter(lambda *news: pipe.send(news))))
     except Exception as error:  # noqa: BLE001 - the parent reports it

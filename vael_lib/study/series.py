@@ -1,23 +1,23 @@
 """Running the numbered notebooks through papermill."""
 
 import logging
-import os
 import sys
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 import nbformat
 import papermill
 from nbclient.exceptions import DeadKernelError
+from traitlets.config import Config
 
 from vael_lib.errors import VaelError
-from vael_lib.files import shipped, write_atomically, write_json
+from vael_lib.files import shipped, write_atomically
 from vael_lib.runs.launch import FRESH_SINCE, IN_SERIES, Launch, fresh_since, jobs_for
+from vael_lib.runs.pool import process_context
 from vael_lib.runs.progress import say
+from vael_lib.study.kernel import Kernel, kill_kernels
 from vael_lib.study.study import Study, raise_failures
 
 
@@ -37,6 +37,8 @@ def notebooks(only: str | None = None) -> list[Path]:
 
 def reproduce(study: Study, paths: list[Path], fresh: bool = False, dry_run: bool = False) -> None:
     """Print the plan, then run each notebook as soon as its runs are trained."""
+    if not dry_run:
+        process_context(__name__)  # its imports run while the plan is made
     wanted = {path: study.configs(*study.experiments(path.name[:2])) for path in paths}
     if study.pretrained:
         wanted = {path: {} for path in paths}
@@ -68,23 +70,16 @@ def execute(
     paths: list[Path], out: Path, parameters: dict[str, Any], env: dict[str, str] | None = None
 ) -> None:
     """Run each notebook, and leave its executed copy under `out`. Stop at the first failure."""
-    logging.getLogger("papermill").setLevel(logging.ERROR)
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)
+    process_context(__name__)
     for path in paths:
         say(f"== {path.stem}")
         target, start = out / "notebooks" / path.name, time.perf_counter()
         write_atomically(target, path.read_bytes())
         kept = "Finished runs are kept, and the same command goes on."
         try:
-            with _own_kernel({"JPY_SESSION_NAME": path.name, IN_SERIES: "1"} | (env or {})):
-                notebook = papermill.execute_notebook(
-                    _literal(path),
-                    _literal(target),
-                    parameters | {"out": str(out)},
-                    kernel_name="python3",
-                    progress_bar=False,
-                    stderr_file=sys.stderr,
-                    extra_arguments=["--log-level=CRITICAL"],
-                )
+            own = {"JPY_SESSION_NAME": path.name, IN_SERIES: "1"} | (env or {})
+            notebook = _papermill(path, target, parameters | {"out": str(out)}, own)
         except papermill.PapermillExecutionError as error:
             cause = error.evalue if error.ename == "VaelError" else f"{error.ename}: {error.evalue}"
             raise VaelError(
@@ -115,23 +110,28 @@ def tidy(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
     return notebook
 
 
+def _papermill(path: Path, target: Path, parameters: dict[str, Any], env: dict[str, str]) -> Any:
+    """It runs in a thread, since Ctrl-C would leave its event loop in pieces."""
+    with ThreadPoolExecutor(1) as thread:
+        notebook = thread.submit(
+            papermill.execute_notebook,
+            _literal(path),
+            _literal(target),
+            parameters,
+            kernel_name="python3",
+            kernel_manager_class=Kernel,
+            config=Config(Kernel={"env": env}),
+            progress_bar=False,
+            stderr_file=sys.stderr,
+            start_timeout=300,
+        )
+        try:
+            return notebook.result()
+        finally:
+            while wait([notebook], 0.1).not_done:
+                kill_kernels()
+
+
 def _literal(path: Path) -> str:
     """papermill reads a path as a format string."""
     return str(path).replace("{", "{{").replace("}", "}}")
-
-
-@contextmanager
-def _own_kernel(env: dict[str, str]) -> Iterator[None]:
-    """Make `python3` mean this very interpreter, whatever kernels the user has installed."""
-    before = os.environ.get("JUPYTER_PATH")
-    with tempfile.TemporaryDirectory() as folder:
-        argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        spec = {"argv": argv, "display_name": "Python 3", "language": "python", "env": env}
-        write_json(Path(folder, "kernels", "python3", "kernel.json"), spec)
-        os.environ["JUPYTER_PATH"] = folder
-        try:
-            yield
-        finally:
-            del os.environ["JUPYTER_PATH"]
-            if before is not None:
-                os.environ["JUPYTER_PATH"] = before
