@@ -22,7 +22,7 @@ def as_pixels(image: Picture, channels: int | None = None) -> Tensor:
 
     `channels` is 1 or 3. With None an array keeps its own, and the others are as in `read_image`.
     """
-    return torch.from_numpy(np.require(as_array(image, channels), requirements="CW"))
+    return torch.from_numpy(np.require(as_array(image, channels), requirements=["C", "W"]))
 
 
 def as_array(image: Picture, channels: int | None = None) -> np.ndarray:
