@@ -113,6 +113,11 @@ def test_bounds_say_that_they_are_bounds():
     assert (boards.count, len(boards.to_label), boards.exact) == (24, 3, True)
 
 
+def test_a_program_too_large_to_compile_gets_a_bound():
+    found = shortcuts("sudoku_9x9")
+    assert (found.count, found.one_to_one, found.exact) == (9**9, 362_880, False)
+
+
 def test_symbols_that_no_world_shows_are_free():
     found = shortcuts(pairs(3), [(0, 0), (0, 1)])
     assert found.count == 3 and "No world shows 2" in found.assumes

@@ -17,8 +17,9 @@ from torch import Tensor
 
 from vael_lib.errors import VaelError
 from vael_lib.evaluation.maps import Domains, Maps, Tables
-from vael_lib.logic.limits import Limits
-from vael_lib.models.slots import Slots
+from vael_lib.logic.limits import DEFAULT_LIMITS, Limits
+from vael_lib.logic.programs import Solver, load_program
+from vael_lib.models.slots import Slots, classes_of
 from vael_lib.tasks.own.arrays import length, table
 from vael_lib.tasks.own.messages import some
 from vael_lib.tasks.own.scene import Program, Scene
@@ -75,7 +76,11 @@ def shortcuts(
     `worlds` holds the true worlds that training shows: rows of symbols in picture order, such as
     [(0, 6), (2, 8)], or one-hot rows as `Circuit.worlds` gives. None means every world.
     """
-    scene = Scene(program, limits)
+    loaded = load_program(program, limits or DEFAULT_LIMITS, drawing=True)
+    if isinstance(loaded, Solver):
+        names = dict.fromkeys(chain(*classes_of(loaded, Slots.of(loaded))))
+        return _unchecked(tuple(names), (), "The program is too large to compile quickly.")
+    scene = Scene(loaded, limits)
     circuit, complete = scene.circuit, True
     if not circuit.queries:
         raise VaelError("The program has no query, so a world has no label. Add query(...).")
@@ -194,10 +199,7 @@ def _count(
 ) -> Shortcuts:
     deadline, names = time.process_time() + seconds, scene.classes
     if len(names) > MAX_SYMBOLS:
-        size, free = len(names), tuple(name for s, name in enumerate(names) if s not in fixed)
-        return Shortcuts(
-            size ** len(free), math.factorial(len(free)), (), free, free, not free, assumes
-        )
+        return _unchecked(names, fixed, f"There are more than {MAX_SYMBOLS} symbols.")
     domains = [(s,) if s in fixed else _domain(scene, s) for s in range(len(names))]
     maps, tables, checked = _keep_labels(scene, domains, cases, deadline)
     for a, b in combinations(range(len(names)), 2):
@@ -223,6 +225,13 @@ def _count(
         exact=maps.count == 1 or (complete and checked and maps.exact and injective.exact),
         assumes=assumes,
     )
+
+
+def _unchecked(names: tuple[str, ...], fixed: Collection[int], why: str) -> Shortcuts:
+    """The bounds that hold whatever the labels say."""
+    free = tuple(name for symbol, name in enumerate(names) if symbol not in fixed)
+    counts = len(names) ** len(free), math.factorial(len(free))
+    return Shortcuts(*counts, (), free, free, not free, f"{why} No world was checked.")
 
 
 def _domain(scene: Scene, symbol: int) -> tuple[int, ...]:

@@ -9,7 +9,8 @@ from torch import Tensor
 from vael_lib.errors import VaelError
 from vael_lib.logic.circuit import Circuit
 from vael_lib.logic.limits import DEFAULT_LIMITS, Limits
-from vael_lib.logic.source import is_text, source_of
+from vael_lib.logic.programs import load_program
+from vael_lib.logic.source import is_text
 from vael_lib.models.slots import Slots, classes_of
 from vael_lib.tasks.own.messages import some
 from vael_lib.tasks.own.spelling import Spellings
@@ -77,17 +78,9 @@ class Scene:
 def _compile(program: Program, limits: Limits | None) -> Circuit:
     """A circuit of our own, on the CPU, whose groups can all be slots."""
     if isinstance(program, Circuit):
-        name, source, limits = "The program", program.source, limits or program.limits
-    else:
-        limits = limits or DEFAULT_LIMITS
-        name, source = (
-            "The program" if is_text(program) else str(program),
-            source_of(program, limits),
-        )
-    try:
-        circuit = Circuit(source, limits)
-    except VaelError as error:
-        raise VaelError(f"{name}: {error}") from None
+        program, limits = program.source, limits or program.limits
+    circuit = load_program(program, limits or DEFAULT_LIMITS)
+    name = "The program" if is_text(program) else program
     if not circuit.groups:
         raise VaelError(
             f"{name} has no group, so the images have no slots. "
