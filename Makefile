@@ -53,7 +53,6 @@ benchmarks: setup  ## rewrites results/benchmarks/
 	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python benchmarks/circuit.py --out results/benchmarks/circuit.json
 	$(BIN)/python benchmarks/step.py
-	$(BIN)/python benchmarks/time_to_quality.py
 	$(BIN)/python benchmarks/startup.py --series
 
 site: setup  ## the notebooks and docs as a static site, in out/site/

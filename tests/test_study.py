@@ -222,7 +222,7 @@ vael_lib.train({str(rigs.make_folder(tmp_path / "bits"))!r}, profile="smoke",
 
     Watched(made, kernel_manager_class=Kernel, allow_errors=True, startup_timeout=300).execute()
     *outputs, error = made.cells[0].outputs
-    assert error.traceback == ["Interrupted. The runs are saved: run this cell again to go on."]
+    assert error.traceback == ["Interrupted. Training is saved: run the same again to go on."]
     assert shown == ({"text/html", "image/png"} if attended else set())
     assert not any(output.get("data") for output in outputs)
     assert {o.name for o in outputs if "name" in o} == {"stdout" if attended else "stderr"}

@@ -34,6 +34,7 @@ CONNECT_SECONDS = 10.0
 WORKER_SECONDS = 120.0  # to wait while the cluster has no worker
 POLL_SECONDS = 0.25
 KIT_VERSION = version("vael-kit")
+DEADLY = "One worker after another died on this run. They may need more memory."
 LOST = "Lost the Dask scheduler. Start it again, and the same command does what is missing."
 
 _one_at_a_time = threading.Lock()  # a process's threads share torch's random generator
@@ -95,24 +96,38 @@ class _Driver:
                 yield job, error
 
     def collect(self) -> Iterator[tuple[Job, Outcome]]:
+        from distributed import KilledWorker
+
         for job, (worker, future) in list(self.running.items()):
             if not future.done():
                 continue
             try:
                 result = future.result(timeout=WORKER_SECONDS)
-            except Exception as error:  # noqa: BLE001 - one run's failure spares the rest
+            except KilledWorker:
+                yield job, VaelError(DEADLY)
+            except CancelledError:
+                yield job, VaelError(LOST)
+            except Exception as error:  # noqa: BLE001 - one worker's failure spares the rest
                 if future.status in ("lost", "pending"):
                     continue  # its worker went before we had the result, and Dask starts over
-                if (result := _explain(error)) is error:
-                    say(f"The worker {worker} failed, and is set aside. {describe(error)}")
-                    self.failures.setdefault(job, {})[worker] = error
-                    self.waiting.insert(0, job)
-                    result = None
+                say(f"The worker {worker} failed, and is set aside. {describe(error)}")
+                self.failures.setdefault(job, {})[worker] = error
+                self.waiting.insert(0, job)
+            else:
+                yield from self._store(job, result)
             del self.running[job]
-            if isinstance(result, bytes) and not (result := _store(job, result)):
-                self.trained.append(job)
-            elif result:
-                yield job, result
+
+    def _store(self, job: Job, result: bytes | VaelError) -> Iterator[tuple[Job, Outcome]]:
+        try:
+            if isinstance(result, VaelError):
+                raise result
+            with lock(job.runs / job.key):
+                if not job.finished():
+                    write_atomically(job.begin() / WEIGHTS, result)
+                    (job.workplace / STATE).unlink(missing_ok=True)
+            self.trained.append(job)
+        except VaelError as error:
+            yield job, error
 
     def _with_our_version(self, workers: list[str]) -> list[str]:
         if new := [worker for worker in workers if worker not in self.versions]:
@@ -158,17 +173,6 @@ def _train(config: Config, data: bytes, state: bytes | None, device: str) -> byt
         return (folder / WEIGHTS).read_bytes()
 
 
-def _store(job: Job, weights: bytes) -> VaelError | None:
-    try:
-        with lock(job.runs / job.key):
-            if not job.finished():
-                write_atomically(job.begin() / WEIGHTS, weights)
-                (job.workplace / STATE).unlink(missing_ok=True)
-    except VaelError as error:
-        return error
-    return None
-
-
 def _connect(address: str) -> "Client":
     try:
         from distributed import Client
@@ -203,11 +207,3 @@ def _wait_for_workers(client: "Client", address: str) -> list[str]:
         told = True
         time.sleep(POLL_SECONDS)
     raise VaelError(LOST)
-
-
-def _explain(error: Exception) -> Exception:
-    from distributed import KilledWorker
-
-    if isinstance(error, KilledWorker):
-        return VaelError("One worker after another died on this run. They may need more memory.")
-    return VaelError(LOST) if isinstance(error, CancelledError) else error

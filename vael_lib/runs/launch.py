@@ -3,8 +3,8 @@
 import os
 import shutil
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -30,10 +30,17 @@ IN_SERIES = "VAEL_IN_SERIES"  # set where `reproduce` has already said what is r
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during training. A notebook shows it as one line."""
-
     def _render_traceback_(self) -> list[str]:
-        return ["Interrupted. The runs are saved: run this cell again to go on."]
+        """What a notebook shows in place of the traceback."""
+        return [str(self)]
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise Interrupted("Interrupted. Training is saved: run the same again to go on.") from None
 
 
 class Launch:
@@ -87,9 +94,8 @@ class Launch:
     def seconds(self) -> float:
         """The time to train here. Runs that share a GPU count as if they took turns."""
         alone = [steps * self.pace[job] for job, steps in self.steps.items()]
-        lanes = (
-            min(len(self.workers), cores()) if self.here.type == "cpu" else len(set(self.workers))
-        )
+        gpus, side_by_side = len(set(self.workers)), min(len(self.workers), cores())
+        lanes = side_by_side if self.here.type == "cpu" else gpus
         return max([sum(alone) / lanes, *alone])
 
     def plan(self, estimate: bool) -> list[str]:
@@ -98,7 +104,7 @@ class Launch:
         if self.reused and IN_SERIES not in os.environ:
             lines.append(f"Reusing {_runs(len(self.reused), 'finished ')}.")
         if scoring := len(self.steps) - len(training):
-            lines.append(f"Reusing weights for {_runs(scoring)}, which only scoring sets apart.")
+            lines.append(f"Reusing weights for {_runs(scoring)}: only the scoring is new.")
         if self.stale and IN_SERIES not in os.environ:
             lines.append(
                 f"The training code has changed since {_runs(len(self.stale))} began, such as "
@@ -123,7 +129,7 @@ class Launch:
         self._stack = ExitStack()
         if jobs := list(self.steps):
             self._refuse_a_slow_mistake()
-            pace = vars(self).get("pace") or dict.fromkeys(jobs, 1.0)  # untimed steps count alike
+            pace = self.pace if self.is_long and not self.scheduler else dict.fromkeys(jobs, 1.0)
             self._progress = self._stack.enter_context(closing(Progress(self.steps, pace)))
             if self.scheduler:
                 endings = cluster.run_on_cluster(jobs, self.scheduler, self.device, self.here)
@@ -134,10 +140,8 @@ class Launch:
             self._endings = self._stack.enter_context(closing(endings))
         return self
 
-    def __exit__(self, kind: type | None, *_: object) -> None:
+    def __exit__(self, *_: object) -> None:
         self._stack.close()
-        if kind is KeyboardInterrupt:
-            raise Interrupted from None
 
     def outcome(self, job: Job | VaelError) -> Outcome:
         """Wait until the job has ended. One that could not be made is its own outcome."""
@@ -150,9 +154,7 @@ class Launch:
         return self.outcomes[job]
 
     def _refuse_a_slow_mistake(self) -> None:
-        paper = any(
-            steps and job.config.profile.startswith("paper") for job, steps in self.steps.items()
-        )
+        paper = any(job.config.profile.startswith("paper") for job, n in self.steps.items() if n)
         if paper and self.device == "auto" and self.here.type == "cpu" and not self.scheduler:
             raise VaelError(
                 "The paper profile is meant for a GPU, and torch can use none here. Choose the "
@@ -160,6 +162,7 @@ class Launch:
             )
 
 
+@interruptible()
 def run_all(
     configs: Sequence[Config],
     out: Path,

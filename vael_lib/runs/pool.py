@@ -14,6 +14,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import torch
+from tqdm import tqdm
 
 from vael_lib.devices import cores
 from vael_lib.errors import VaelError
@@ -112,6 +113,7 @@ def settle_in(env: dict[str, str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.environ.clear()
     os.environ.update(env)  # the fork server's own may be older
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 

@@ -39,31 +39,22 @@ def reproduce(study: Study, paths: list[Path], fresh: bool = False, dry_run: boo
     """Print the plan, then run each notebook as soon as its runs are trained."""
     if not dry_run:
         process_context(__name__)  # its imports run while the plan is made
-    wanted = {path: study.configs(*study.experiments(path.name[:2])) for path in paths}
-    if study.pretrained:
-        wanted = {path: {} for path in paths}
-    else:
+    wanted: dict[Path, dict[Any, list[str]]] = {path: {} for path in paths}
+    if not study.pretrained:
         study.task("mnist")  # so that every notebook gets the same digits, or none starts
+        wanted = {path: study.configs(*study.experiments(path.name[:2])) for path in paths}
     since = fresh_since(fresh)
     jobs = jobs_for([config for configs in wanted.values() for config in configs], study.out, since)
     launch = Launch(jobs.values(), study.device, study.scheduler)
     print(f"{study!r}. Notebooks: {', '.join(path.name[:2] for path in paths)}.", flush=True)
-    print(
-        *launch.plan(estimate=dry_run or launch.is_long) or ["Nothing to train."],
-        sep="\n",
-        flush=True,
-    )
+    plan = launch.plan(estimate=dry_run or launch.is_long)
+    print("\n".join(plan) or "Nothing to train.", flush=True)
     if dry_run:
         return
-    parameters = {"profile": study.profile.name, "seeds": ",".join(map(str, study.asked))}
-    parameters |= {"device": study.device, "scheduler": study.scheduler or ""}
-    own = {"pretrained": study.pretrained} | (
-        {"settings": study.settings} if study.settings else {}
-    )
     with launch:
         for path, configs in wanted.items():
             raise_failures(configs, [launch.outcome(jobs[config]) for config in configs])
-            execute([path], study.out, parameters | own, {FRESH_SINCE: str(since)})
+            execute([path], study.out, study.parameters(), {FRESH_SINCE: str(since)})
 
 
 def execute(

@@ -12,7 +12,7 @@ from vael_lib.files import out_dir, write_atomically
 from vael_lib.logic.circuit import Circuit
 from vael_lib.logic.limits import Limits
 from vael_lib.runs.jobs import Job
-from vael_lib.runs.launch import Launch, fresh_since
+from vael_lib.runs.launch import Launch, fresh_since, interruptible
 from vael_lib.runs.progress import say
 from vael_lib.runs.run import Run
 from vael_lib.runs.run_folder import read_config
@@ -23,6 +23,7 @@ from vael_lib.tasks.task import Task
 from vael_lib.training.profile import Profile, parse_settings
 
 
+@interruptible()
 def train(
     task: str | Path | Task,
     model: str = "vael",
@@ -42,15 +43,15 @@ def train(
 
     A finished run is reused and a stopped one goes on, unless `fresh` asks to train it again.
     """
-    budget, networks = (
-        Profile(profile, parse_settings(settings)),
-        {"encoder": encoder, "decoder": decoder},
-    )
+    budget = Profile(profile, parse_settings(settings))
+    networks = {"encoder": encoder, "decoder": decoder}
     config = budget.config(task, model, seed, limits=limits)
     config = config.changed(own_networks=[name for name in networks if networks[name] is not None])
     data = task if isinstance(task, Task) else load_task(config, limits)
     if limits and data.limits != limits:
         data = replace(data, limits=limits)
+    if isinstance(task, Task) and budget.settings.keys() & {"data_fraction", "images_per_pair"}:
+        raise VaelError("A Task is used as it is: leave out data_fraction and images_per_pair.")
     if judge is not None:
         jury.checked(judge, data)  # a wrong one is refused before training
     for sentence in budget.unused(config):

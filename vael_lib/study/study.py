@@ -70,6 +70,12 @@ class Study:
                 raise VaelError(f"Unknown parameter {name!r}.{did_you_mean(name, PARAMETERS)}")
         return cls(**{name: namespace[name] for name in PARAMETERS if name in namespace})
 
+    def parameters(self) -> dict[str, Any]:
+        """What gives a notebook this same study."""
+        given = self.profile.name, self.asked or "", str(self.out), self.pretrained
+        values = *given, self.device, self.scheduler or "", self.settings or ""
+        return dict(zip(PARAMETERS, values, strict=True))
+
     def __repr__(self) -> str:
         if self.pretrained:
             return "The shipped models and results of the full profile"
