@@ -1,69 +1,123 @@
 """Widgets for the explorer notebook: a program editor, and a board with buttons."""
 
 import html
+import io
+from contextlib import redirect_stderr
 from functools import partial
+from itertools import count as numbers
+from pathlib import Path
 
 import ipywidgets as widgets
 import torch
 
 from vael_lib.errors import VaelError
+from vael_lib.files import out_dir, write_atomically
 from vael_lib.logic.circuit import Circuit
 from vael_lib.logic.limits import Limits
+from vael_lib.logic.programs import load_program
 from vael_lib.runs.run import Run
 from vael_lib.runs.sheets import png
 from vael_lib.tasks.task import program
 
 PATIENCE = Limits(seconds=10)  # an endless program should not freeze the page for long
 ARROWS = {"left": "←", "up": "↑", "down": "↓", "right": "→"}
+START, TARGET = 6, 2  # cells of the board
+STYLE = """<style>
+.vael-editor textarea, .vael-lines { font: 13px/18px monospace !important; white-space: pre }
+.vael-lines { padding-top: 5px; width: 3ch; text-align: right; opacity: 0.6 }
+</style>"""
 
 
 class Panel(widgets.VBox):
+    message: widgets.HTML
+
     def __repr__(self) -> str:
         """What a static page shows in place of the widget."""
         return f"[{type(self).__name__}: run the notebook to use it]"
 
+    def say(self, text: str, error: bool = False) -> None:
+        colour = "var(--jp-error-color1, red)" if error else "inherit"
+        style = f"color: {colour}; white-space: pre-wrap; overflow-wrap: anywhere; line-height: 1.4"
+        self.message.value = f'<div role="status" style="{style}">{html.escape(text)}</div>'
+
 
 class Editor(Panel):
-    """Edit a program, choose the evidence, and see what the model draws."""
+    """Edit a program, choose the evidence, and see what the model draws.
 
-    def __init__(self, run: Run, count: int = 16) -> None:
+    The text is kept in `explorer/draft.pl` under `out`, so the next editor starts with it.
+    """
+
+    def __init__(self, run: Run, count: int = 16, out: str | Path | None = None) -> None:
         self.run, self.count, self.seed = run, count, 0
+        self.draft = out_dir(out) / "explorer" / "draft.pl"
         self.circuit: Circuit | None = None
-        self.images = torch.empty(0)
-        self.text = widgets.Textarea(program("multiplication"), rows=9, layout={"width": "600px"})
+        self.images, self.drawn_for = torch.empty(0), ""  # the last success, and its evidence
+        self.text = widgets.Textarea(program("multiplication"), layout={"flex": "1"})
+        self.lines = widgets.HTML(layout={"flex": "none"})
         self.evidence = widgets.Combobox(
             "product(24)", description="Evidence", continuous_update=False
         )
-        self.message, self.picture = widgets.HTML(layout={"flex": "1"}), widgets.Image()
+        self.message, self.picture = widgets.HTML(), widgets.Image()
         self.picture.layout = {"max_width": "100%", "align_self": "flex-start"}
-        button = widgets.Button(description="Draw", button_style="primary")
-        button.on_click(self.draw)
-        self.evidence.observe(self.draw, "value")
-        style = widgets.HTML("<style>.vael-editor textarea { font-family: monospace }</style>")
-        rows = [
-            widgets.HBox([self.text, self.message]),
-            widgets.HBox([self.evidence, button, style]),
-        ]
-        super().__init__([*rows, self.picture])
+        self.button = widgets.Button(description="Draw", button_style="primary")
+        save = widgets.Button(description="Save program")
+        controls = widgets.HBox([self.evidence, self.button, save, widgets.HTML(STYLE)])
+        super().__init__(
+            [widgets.HBox([self.lines, self.text]), controls, self.message, self.picture]
+        )
         self.add_class("vael-editor")
-        self.draw()
+        self.draw()  # so that there are images, even if the draft has a mistake
+        if self.draft.exists():
+            self.text.value = self.draft.read_text(encoding="utf-8", errors="replace")
+            self.draw()
+        self._number_lines()
+        self.button.on_click(self.draw)
+        save.on_click(self.save)
+        self.evidence.observe(self.draw, "value")
+        self.text.observe(self._number_lines, "value")
+        self.text.observe(lambda _: write_atomically(self.draft, self.text.value), "value")
 
     def draw(self, _event: object = None) -> None:
-        """Draw new images. After a mistake the last ones stay, beside the message."""
-        try:
-            if self.circuit is None or self.circuit.source != self.text.value:
-                self.circuit = Circuit.from_text(self.text.value, PATIENCE)
-                self.evidence.options = self.circuit.queries
-            self.images = self.run.generate(
-                self.circuit, self.evidence.value, self.count, self.seed
-            )
-        except VaelError as error:
-            self.message.value = _say(str(error), "var(--jp-error-color1, red)")
+        """Draw new images. After a mistake the last ones stay, below the message."""
+        if self.button.disabled:  # a change of evidence that this very call has made
             return
-        self.seed += 1
-        across = max(1, 480 // self.images.shape[3])
-        self.picture.value = png(self.images, across, zoom=2)
-        self.message.value = _say(f"Drawn for {self.evidence.value or 'any world'}.")
+        self.button.disabled = True
+        self.say("Working…")
+        try:
+            with redirect_stderr(io.StringIO()) as notes:
+                self._compile()
+                evidence = self.evidence.value
+                images = self.run.generate(self.circuit, evidence, self.count, self.seed)
+        except VaelError as error:
+            self.say(str(error), error=True)
+        else:
+            self.images, self.drawn_for, self.seed = images, evidence, self.seed + 1
+            self.picture.value = png(images, max(1, 480 // images.shape[3]), zoom=2)
+            self.say(f"Drawn for {evidence or 'any world'}.\n{notes.getvalue()}".strip())
+        finally:
+            self.button.disabled = False
+
+    def save(self, _event: object = None) -> Path:
+        """Write the program to a new file."""
+        paths = (self.draft.with_name(f"program-{n}.pl") for n in numbers(1))
+        write_atomically(path := next(p for p in paths if not p.exists()), self.text.value)
+        self.say(f"Saved as {path}")
+        return path
+
+    def _compile(self) -> None:
+        """Evidence that was left over from another program gives way to a query of this one."""
+        before = self.circuit
+        if before is None or before.source != self.text.value:
+            self.circuit = load_program(self.text.value, PATIENCE, drawing=True)
+            self.evidence.options = queries = self.circuit.queries
+            if before and self.evidence.value in set(before.queries) - set(queries):
+                self.evidence.value = queries[len(queries) // 2] if queries else ""
+
+    def _number_lines(self, _event: object = None) -> None:
+        count = self.text.value.count("\n") + 1
+        self.text.rows = count + 2  # it grows, so its lines never scroll away from their numbers
+        listed = "\n".join(map(str, range(1, count + 1)))
+        self.lines.value = f'<div class="vael-lines">{listed}</div>'
 
 
 class Board(Panel):
@@ -79,34 +133,32 @@ class Board(Panel):
             arrows[-1].on_click(partial(self.move, move))
         fresh = widgets.Button(description="New scenery")
         fresh.on_click(self.restart)
-        controls = widgets.VBox([widgets.HBox(arrows), fresh, self.message])
-        super().__init__([widgets.HBox([self.picture, controls])])
+        key = widgets.HTML(
+            f"<pre style='line-height: 1.4'>The cells:  0 1 2   The target is in cell {TARGET}.\n"
+            "            3 4 5\n            6 7 8</pre>"
+        )
+        controls = widgets.VBox([widgets.HBox(arrows), fresh, key, self.message])
+        super().__init__([widgets.HBox([self.picture, controls], layout={"flex_flow": "wrap"})])
         self.restart()
 
     def restart(self, _event: object = None) -> None:
-        pair = self.run.generate(evidence="at(0, 6)", n=1, seed=self.seed)[0]
+        with redirect_stderr(io.StringIO()):  # the slot map, which is of no use here
+            pair = self.run.generate(evidence=f"at(0, {START})", n=1, seed=self.seed)[0]
         self.start = pair.chunk(2, dim=2)[0]  # every frame takes its scenery from this one
         self.seed += 1
-        self._show(6)
+        self._show(START, "The agent starts")
 
     def move(self, move: str, _event: object = None) -> None:
         try:
             world = self.rules.worlds(f"at(0, {self.cell}), move({move})")
         except VaelError:
-            self._tell(f"no move {move} from cell {self.cell}")
+            self.status = f"no move {move} from cell {self.cell}"
+            self.say(f"Refused: there is {self.status}. The agent stays there.", error=True)
         else:
-            self._show(int(world.view(2, -1)[1].argmax()))
+            self._show(int(world.view(2, -1)[1].argmax()), f"The agent moved {move}, and is")
 
-    def _show(self, cell: int) -> None:
-        self.cell = cell
+    def _show(self, cell: int, event: str) -> None:
+        self.cell, self.status = cell, f"in cell {cell}"
         self.frame = self.run.edit(self.start, f"at(1, {cell})").chunk(2, dim=2)[1]
         self.picture.value = png(self.frame[None], zoom=3)
-        self._tell(f"in cell {cell}")
-
-    def _tell(self, status: str) -> None:
-        self.status, self.message.value = status, _say(status)
-
-
-def _say(text: str, colour: str = "inherit") -> str:
-    style = f"color: {colour}; white-space: pre-wrap; line-height: 1.4; margin: 0 1em"
-    return f'<div role="status" style="{style}">{html.escape(text)}</div>'
+        self.say(f"{event} {self.status}." + " It has reached the target!" * (cell == TARGET))
