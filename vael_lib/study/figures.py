@@ -1,6 +1,7 @@
-"""Figures 10 to 15 of the paper. Every sample comes from a fixed seed, and none is picked."""
+"""The model, and Figures 10 to 15 of the paper. Samples come from fixed seeds, never picked."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 
 import pandas as pd
 import torch
@@ -12,7 +13,40 @@ from vael_lib.models.slots import join
 from vael_lib.randomness import seeded
 from vael_lib.runs.run import Run
 from vael_lib.study.plots import COLOURS, NAMES, PAGE, grid, grids, name_of
-from vael_lib.tasks.task import Split
+from vael_lib.tasks.split import Split
+
+
+def model_diagram() -> Figure:
+    """VAEL's parts: networks in blue, logic in orange, and what passes between them in white."""
+    network, logic, value = "#dbe9f6", "#fde3c3", "white"
+    boxes = {
+        "x": (0.4, 1.5, "image $x$", value),
+        "encoder": (1.7, 1.5, "encoder", network),
+        "z_sym": (2.8, 2.2, "$z_{sym}$", value),
+        "z": (2.8, 0.8, "$z$: style", value),
+        "mlp": (3.8, 2.2, "MLP", network),
+        "facts": (5.2, 2.2, "probability\nof each digit", value),
+        "program": (6.8, 2.2, "ProbLog\nprogram", logic),
+        "label": (6.8, 3.3, "label $y$: sum(7)", value),
+        "chance": (8.9, 3.3, "$P(y)$, to train the encoder", value),
+        "world": (8.3, 2.2, "world $\\omega$:\n3 and 4", value),
+        "decoder": (8.3, 0.8, "decoder", network),
+        "drawn": (9.6, 0.8, "new image", value),
+    }
+    routes = "x encoder z_sym mlp facts program world decoder drawn", "encoder z decoder"
+    figure = Figure(figsize=(PAGE, 2.6))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(-0.2, 10.2), ylim=(0.4, 3.7))
+    axes.set_axis_off()
+    drawn = {}
+    for key, (x, y, text, colour) in boxes.items():
+        box = {"boxstyle": "round,pad=0.5", "fc": colour, "ec": "0.4"}
+        drawn[key] = axes.text(x, y, text, ha="center", va="center", bbox=box)
+    for route in *routes, "label program chance":
+        for a, b in pairwise(map(drawn.__getitem__, route.split())):
+            ends = {"patchA": a.get_bbox_patch(), "patchB": b.get_bbox_patch()}
+            arrow = {"arrowstyle": "-|>", "color": "0.3"} | ends
+            axes.annotate("", b.get_position(), a.get_position(), arrowprops=arrow)
+    return figure
 
 
 def conditional_samples(runs: Iterable[Run], title: str, rows: int = 2) -> Figure:
@@ -20,7 +54,7 @@ def conditional_samples(runs: Iterable[Run], title: str, rows: int = 2) -> Figur
     blocks = {}
     for run in runs:
         labels = run.model.spec.labels
-        blocks[name_of(run)] = _samples(run, None, labels, rows)
+        blocks[_sampler(run)] = _samples(run, None, labels, rows)
     return grid(blocks, [_argument(label) for label in labels], title)
 
 
@@ -29,7 +63,7 @@ def unseen_rules(runs: Sequence[Run], panels: Mapping[str, tuple[str, Sequence[s
     drawn = []
     for title, (text, terms) in panels.items():
         circuit = Circuit.from_text(text)
-        rows = {name_of(run): _samples(run, circuit, terms, 2) for run in runs}
+        rows = {_sampler(run): _samples(run, circuit, terms, 2) for run in runs}
         drawn.append((title, rows, [_argument(term) for term in terms]))
     return grids(drawn)
 
@@ -85,13 +119,18 @@ def data_efficiency(results: Mapping[str, pd.DataFrame], pairs: Mapping[str, int
                 )
             axes.set(title=title, xscale="log", xlabel="training images a pair")
             ticks = sorted(sizes.unique())
-            axes.set_xticks(ticks, [*map(str, ticks[:-1]), "all"])
+            axes.set_xticks(ticks, [*map(str, ticks[:-1]), f"all\n{ticks[-1]}"])
             axes.minorticks_off()
             axes.grid(alpha=0.3)
             if metric != "m_rec":
                 axes.set_ylim(0, 1.03)
     figure.axes[0].legend(fontsize=8)
     return figure
+
+
+def _sampler(run: Run) -> str:
+    """A model's name over rows of its samples, which says if `z` is not from N(0, I)."""
+    return name_of(run).replace(", ", ",\n") + "\nfitted prior" * bool(run.config.prior_components)
 
 
 def _samples(run: Run, circuit: Circuit | None, terms: Sequence[str], rows: int) -> Tensor:

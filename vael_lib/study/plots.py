@@ -2,6 +2,8 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from functools import partial
+from textwrap import fill, shorten
 
 import numpy as np
 import pandas as pd
@@ -11,20 +13,27 @@ from torch import Tensor
 
 from vael_lib.evaluation.metrics import generate
 from vael_lib.models.slots import join
+from vael_lib.models.vael import VAEL
 from vael_lib.randomness import seeded
 from vael_lib.runs.run import Run
 
 NAMES = {"ccvae": "CCVAE", "vael": "VAEL", "vael-plus": "vael-plus (ours)"}
 COLOURS = {"ccvae": "tab:red", "vael": "tab:blue", "vael-plus": "tab:green"}
 PAGE = 10.0  # inches
-LABELS_ON_A_SHEET = 60
+LABELS_ON_A_SHEET = 40  # and classes
+SAMPLES_ON_A_SHEET = 160
 
 Rows = Mapping[str, Sequence[Sequence[Tensor] | Tensor] | Tensor]
+Panel = tuple[str, Rows, Sequence[object]]  # a title, images, and a heading for each column
 
 
 def name_of(run: Run) -> str:
-    """A run's model, and whether it was given any true symbols."""
-    return NAMES[run.config.model] + ", Eq. 15" * bool(run.config.taught_per_batch)
+    """A run's model, whether it drew worlds without the label, and whether it got true symbols."""
+    config, name = run.config, NAMES[run.config.model]
+    if config.model == "ccvae":
+        return name
+    name += ", Algorithm 1" * (not config.world_given_label)
+    return name + ", Eq. 15" * bool(config.taught_per_batch)
 
 
 def grid(
@@ -34,23 +43,28 @@ def grid(
     return grids([(title, rows, columns)], width)
 
 
-def grids(panels: Sequence[tuple[str, Rows, Sequence[object]]], width: float = PAGE) -> Figure:
-    """Several titled grids, one above the other."""
+def grids(panels: Sequence[Panel], width: float = PAGE, font: float = 10) -> Figure:
+    """Several titled grids, one above the other. `font` is the size of the columns' headings."""
     sheets = [_sheet(rows) for _, rows, _ in panels]
     heights = [width * pixels.shape[0] / pixels.shape[1] for pixels, _, _ in sheets]
-    heads = [0.1 + 0.3 * bool(title) + _lines(columns) * 0.2 for title, _, columns in panels]
+    headings = [0.04 + _lines(columns) * font / 58 for _, _, columns in panels]
+    heads = [0.06 + 0.35 * bool(panel[0]) + h for panel, h in zip(panels, headings, strict=True)]
     total = top = sum(heights) + sum(heads)
     figure = Figure(figsize=(width, total))
-    for (title, rows, columns), (pixels, xs, ys), height, head in zip(
-        panels, sheets, heights, heads, strict=True
+    for n, ((title, rows, columns), (pixels, xs, ys)) in enumerate(
+        zip(panels, sheets, strict=True)
     ):
-        top -= head + height
-        axes = figure.add_axes((0, top / total, 1, height / total), frame_on=False)
+        top -= heads[n] + heights[n]
+        axes = figure.add_axes((0, top / total, 1, heights[n] / total))
         axes.imshow(pixels, interpolation="none")
-        axes.set_xticks(xs[: len(columns)], map(str, columns), parse_math=False)
-        axes.set_yticks(ys, list(rows), parse_math=False)
-        axes.tick_params(length=0, labeltop=True, labelbottom=False)
-        axes.set_title(title, loc="left", parse_math=False)
+        axes.set_axis_off()
+        inch = pixels.shape[1] / width
+        write = partial(axes.text, parse_math=False)
+        for x, column in zip(xs, columns, strict=False):
+            write(x, -0.5 - 0.02 * inch, str(column), ha="center", va="bottom", size=font)
+        for y, name in zip(ys, rows, strict=True):
+            write(-0.5 - 0.08 * inch, y, name, ha="right", va="center")
+        write(-0.5, -0.5 - (headings[n] + 0.04) * inch, title, va="bottom", size=12)
     return figure
 
 
@@ -75,20 +89,61 @@ def _sheet(rows: Rows) -> tuple[np.ndarray, list[float], list[float]]:
                 pixels[y : y + height, i * step : i * step + width] = image.permute(1, 2, 0).cpu()
             y += height + gap
         y += 2 * gap
-    return pixels.clamp(0, 1).numpy(), [i * step + width / 2 for i in range(across)], centres
+    return (
+        (255 * pixels.clamp(0, 1)).round().byte().numpy(),
+        [i * step + (width - 1) / 2 for i in range(across)],
+        centres,
+    )
 
 
+@torch.no_grad()
 def sample_sheet(run: Run, count: int = 10) -> Figure:
-    """A row of samples from the prior for each label."""
-    every = run.model.spec.labels
-    labels = every[:LABELS_ON_A_SHEET]
+    """Samples from the prior: some of each class, then a row for each label, under their worlds."""
+    model, spec = run.model, run.model.spec
+    inches = max(0.8, 0.45 * spec.map.columns)  # of one sample
+    shown = spec.labels[: max(4, LABELS_ON_A_SHEET // spec.map.rows**2)]
+    count = max(1, min(count, int(PAGE / inches), max(4, SAMPLES_ON_A_SHEET // len(shown))))
+    title = f"Samples from {name_of(run)}"
+    if len(shown) < len(spec.labels):
+        title += f", for the first {len(shown)} of {len(spec.labels)} labels"
     with seeded(0):
-        images = join(generate(run.model, torch.arange(len(labels)).repeat_interleave(count)))
-    title = f"Samples from {NAMES[run.config.model]}"
-    if len(labels) < len(every):
-        title += f", for the first {len(labels)} of {len(every)} labels"
-    rows = {label: [row] for label, row in zip(labels, images.split(count), strict=True)}
-    return grid(rows, title=title, width=min(PAGE, count * 0.4 * images.shape[3] / images.shape[2]))
+        panels = _each_class(model, int(count * inches / 0.6)) if isinstance(model, VAEL) else []
+        for number, label in enumerate(shown):
+            labels, captions = torch.full((count,), number, device=model.device), []
+            if isinstance(model, VAEL):
+                worlds = model.imagine(model.rules, model.evidence(labels), count)
+                images = model.paint(model.rules, worlds)
+                captions = [_caption(model, world, int(18 * inches)) for world in worlds]
+            else:
+                images = generate(model, labels)
+            rows = {fill(shorten(label, 90), 30): [join(images, spec.map.rows)]}
+            panels.append((title * (number == 0), rows, captions))
+    return grids(panels, min(count * inches, 2 * PAGE), font=7)
+
+
+def _each_class(model: VAEL, across: int, count: int = 2) -> list[Panel]:
+    """A column of slots for each class. Whatever else the world shows is random."""
+    rules, names, columns = model.rules, model.spec.classes[:LABELS_ON_A_SHEET], []
+    for k in range(len(names)):
+        group = int(rules.allowed[:, k].int().argmax())
+        symbols = rules.symbols(model.imagine(rules, None, count))
+        symbols[:, group] = k
+        columns.append(model.paint(rules, rules.world(symbols))[:, rules.slot_of[group]])
+    across = min(across + 1, 16)
+    columns += [torch.ones_like(columns[0])] * (-len(names) % across)
+    captions = [fill(name.split("=")[-1], 10) for name in names]
+    return [
+        ("Each class" * (n == 0), {"": part}, captions[n * across : (n + 1) * across])
+        for n, part in enumerate(torch.stack(columns, 1).split(across, 1))
+    ]
+
+
+def _caption(model: VAEL, world: Tensor, letters: int) -> str:
+    """A world [slots, classes] in words, with a line for each row of the layout."""
+    values = np.array([name.split("=")[-1] for name in model.spec.classes])
+    slots = [" ".join(values[shown]) for shown in (world > 0.5).cpu().numpy()]
+    rows = np.reshape(slots, (model.spec.map.rows, -1))
+    return "\n".join(fill(", ".join(row), letters) for row in rows)
 
 
 def learning_curves(*runs: Run) -> Figure:
@@ -101,11 +156,9 @@ def learning_curves(*runs: Run) -> Figure:
     }
     for axes, (column, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
         for run in runs:
-            model, taught = run.config.model, run.config.taught_per_batch
-            style = {"color": COLOURS[model], "label": name_of(run)}
-            axes.plot(
-                run.history["step"], run.history[column], "--." if taught else "-o", ms=3, **style
-            )
+            name, colour = name_of(run), COLOURS[run.config.model]
+            line = ":x" if "Algorithm 1" in name else "--." if "Eq. 15" in name else "-o"
+            axes.plot("step", column, line, data=run.history, ms=3, color=colour, label=name)
         axes.set(title=title, xlabel="step")
         axes.grid(alpha=0.3)
     axes.set_ylim(0, 1.03)
@@ -116,6 +169,7 @@ def learning_curves(*runs: Run) -> Figure:
 def confusions(results: pd.DataFrame, names: Mapping[str, str]) -> Figure:
     """Two-digit confusion matrices: a row for each named experiment, a column for each seed."""
     seeds = sorted(results["seed"].unique())
+    names = {key: name for key, name in names.items() if key in set(results["experiment"])}
     size = (2.0 * len(seeds) + 0.5, 2.1 * len(names) + 0.3)
     figure = Figure(figsize=size, layout="constrained")
     panels = figure.subplots(len(names), len(seeds), squeeze=False)
