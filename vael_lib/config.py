@@ -90,7 +90,7 @@ class Config(BaseModel):
     epochs: Size = 100
     steps: Size | None = None
     steps_between: tuple[Size, Size] | None = None
-    batch_size: Annotated[int, Field(ge=2)] = 30
+    batch_size: Size = 30
     lr: Rate = 1e-3
     schedule: Literal["constant", "one-cycle"] = "constant"
     weight_decay: Weight = 0.0

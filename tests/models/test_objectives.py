@@ -171,17 +171,22 @@ def test_eq_16_and_the_balance_term_stay_within_a_groups_own_values():
     assert model.mlp[-1].bias.grad.isfinite().all()
 
 
-@pytest.mark.parametrize(
-    ("term", "learner", "bystander"),
-    [("features", "decoder", "encoder"), ("recombine", "encoder", "decoder")],
-)
-def test_each_of_our_terms_teaches_one_network(term, learner, bystander):
-    model, batch = make(per_slot=True, batch_norm=True, hidden=16, **{f"w_{term}": 1.0})
-    model.encode = torch.no_grad()(model.encode) if term == "features" else model.encode
-    model.train().terms(batch)[term].backward()
-    assert all(p.grad is None for p in getattr(model, bystander).parameters())
-    assert next(getattr(model, learner).parameters()).grad.abs().sum() > 0
+def test_the_term_on_features_teaches_only_the_decoder():
+    model, batch = make(per_slot=True, batch_norm=True, hidden=16, w_features=1.0)
+    model.encode = torch.no_grad()(model.encode)
+    model.train().terms(batch)["features"].backward()
+    assert all(parameter.grad is None for parameter in model.encoder.parameters())
+    assert next(model.decoder.parameters()).grad.abs().sum() > 0
     assert all(module.training for module in model.modules())
+
+
+def test_recombining_reads_drawings_of_the_batchs_own_symbols_shuffled(monkeypatch):
+    model, batch = make(per_slot=True, world_given_label=True, w_recombine=1.0)
+    terms, _, ((code, _), (mixed, pixels)) = terms_and_calls(model, batch, monkeypatch)
+    before, after = (c[:, 3:].reshape(6, 2, 3) for c in (code, mixed))
+    assert torch.equal(before.sum(0), after.sum(0)) and not torch.equal(before, after)
+    log_p = model.read(pixels.sigmoid().view(6, 2, 1, 8, 8))[0].log_softmax(2)
+    close(terms["recombine"], -(log_p * after).sum() / 6)
 
 
 def test_ccvae_is_the_weighted_labelled_objective(monkeypatch):

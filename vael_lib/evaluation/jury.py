@@ -11,6 +11,7 @@ from vael_lib.models.rules import Rules
 from vael_lib.tasks.held_out import HeldOut
 from vael_lib.tasks.judges import Judge, Tiles, recipe_for
 from vael_lib.tasks.task import UNKNOWN, Split, Task
+from vael_lib.training.loop import some
 
 Reader = Callable[[Tensor], Tensor]  # tiles [..., C, H, W] -> logits [..., classes]
 ENOUGH = 20  # tiles of every class, to train a judge on
@@ -55,7 +56,7 @@ def checked(judge: Reader, task: Task) -> Reader:
 
 def _known_tiles(split: Split, rules: Rules) -> Tiles:
     """The slots whose every attribute is known, and a mask of the classes that each shows."""
-    split = split[(split.symbols != UNKNOWN).any(1).nonzero().flatten()[: MOST // rules.slots]]
+    split = some(split[(split.symbols != UNKNOWN).any(1)], MOST // rules.slots)
     if not len(split):
         return torch.empty(0), torch.empty(0, rules.classes)
     unknown = (split.symbols == UNKNOWN).float()

@@ -19,6 +19,7 @@ from vael_lib.models.prior import NormalPrior
 from vael_lib.models.rules import Rules
 
 FADE = 0.1  # the share of a run over which z comes in after `world_first`
+DECODER_SHARE = 0.1
 TRIES = 8  # to draw a slot legibly
 
 
@@ -119,11 +120,14 @@ def _features(model: Model, out: Pass) -> Tensor:
 
 
 def _recombine(model: Model, out: Pass) -> Tensor:
-    """The encoder's loss on pictures drawn with each attribute taken from another image."""
+    """The loss of reading pictures drawn with each attribute taken from another image.
+
+    The decoder gets only a share of its gradient, or the two networks agree on a private sign.
+    """
     rules, symbols = model.rules, model.rules.symbols(out.world.detach())
     symbols = symbols.gather(0, torch.rand_like(symbols, dtype=torch.float).argsort(0))
-    with torch.no_grad():
-        drawn = model.decode(out.z[0], rules.world(symbols)).sigmoid()
+    drawn = model.decode(out.z[0].detach(), rules.world(symbols)).sigmoid()
+    drawn = torch.lerp(drawn.detach(), drawn, DECODER_SHARE)
     log_p = rules.log_softmax(model.read(drawn)[0], rules.allowed)
     return F.nll_loss(log_p.transpose(1, 2), symbols, reduction="sum") / len(symbols)
 

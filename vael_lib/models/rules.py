@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,8 @@ from torch.nn import functional as F
 
 from vael_lib.errors import VaelError
 from vael_lib.logic.circuit import Circuit, EvidenceLike
-from vael_lib.models.slots import Slots, classes_of, names_of
+from vael_lib.logic.solver import Solver
+from vael_lib.models.slots import Groups, Slots, classes_of, names_of
 
 RULED_OUT = -1e9  # a logit; finite, so that no gradient is NaN
 
@@ -30,7 +32,7 @@ class Rules(nn.Module):
 
     def __init__(
         self,
-        circuit: Circuit,
+        circuit: Circuit | Solver,
         classes: tuple[str, ...],
         slots: Slots | None = None,
         trained: "Rules | None" = None,
@@ -43,7 +45,8 @@ class Rules(nn.Module):
                 f"nn(net, [Slot], X, [{', '.join(classes)}]) :: shows(Slot, X), and query a rule "
                 "that uses it."
             )
-        self.circuit, self.map = circuit, slots or Slots.of(circuit)
+        self.circuit = cast(Circuit, circuit)  # a Solver refuses by name what it cannot do
+        self.map = slots or Slots.of(circuit)
         self.slots, self.classes = len(self.map), len(classes)
         self.attributes: bool = trained.attributes if trained else self.map.has_attributes
         named = _resolve(circuit, classes, trained) if trained else classes_of(circuit, self.map)
@@ -151,7 +154,7 @@ def _families(groups: list[list[int]]) -> list[set[int]]:
     return sorted(families, key=min)
 
 
-def _resolve(circuit: Circuit, classes: tuple[str, ...], trained: Rules) -> list[list[str]]:
+def _resolve(circuit: Groups, classes: tuple[str, ...], trained: Rules) -> list[list[str]]:
     """The classes that another program's heads name: by their values, then by their network."""
     prefixes = {name.partition("=")[0] + "=" for name in classes} if trained.attributes else {""}
     named = []

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from vael_lib.config import Config
 from vael_lib.errors import VaelError
 from vael_lib.logic.circuit import Circuit, Evidence, EvidenceLike
+from vael_lib.logic.solver import Solver
 from vael_lib.models import networks, plus, restyle
 from vael_lib.models.autoencoder import Autoencoder, Batch
 from vael_lib.models.elbo import DONE, Objective, Pass, Stage, elbo, reparametrise
@@ -132,7 +133,7 @@ class VAEL(Autoencoder):
 
     # Drawing images
 
-    def bind(self, circuit: Circuit) -> Rules:
+    def bind(self, circuit: Circuit | Solver) -> Rules:
         """Attach another program. No weight changes."""
         same = circuit.source == self.spec.program and circuit.groups == self.rules.circuit.groups
         rules = Rules(circuit, self.spec.classes, self.spec.map if same else None, self.rules)

@@ -1,6 +1,5 @@
 """From a user's pictures to a model's slots, and back."""
 
-import sys
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
@@ -13,6 +12,7 @@ from torch.nn import functional as F
 from vael_lib.errors import VaelError
 from vael_lib.models.slots import Slots, cut, join
 from vael_lib.models.spec import Shape, Spec, looks
+from vael_lib.runs.progress import say
 from vael_lib.runs.sheets import GAP
 from vael_lib.tasks.images import Picture, cut_tiles
 
@@ -78,7 +78,7 @@ def warn_if_unusual(tiles: Tensor, spec: Spec, names: Sequence[str]) -> None:
     ):
         if rows := unusual.any(1).nonzero().flatten().tolist():
             others = f" (and {len(rows) - 1} more)" * (len(rows) > 1)
-            tell(
+            say(
                 f"Warning: {names[rows[0]]}{others} is unlike the training images, so do not "
                 f"trust its reading: a slot {what}"
             )
@@ -123,7 +123,3 @@ def paste(image: Picture, pixels: Tensor, grid: Grid, drawn: Tensor, missing: Te
     )
     area.copy_(join(tiles, rows)[0])
     return result
-
-
-def tell(notice: str) -> None:
-    print(notice, file=sys.stderr)

@@ -24,6 +24,7 @@ from vael_lib.models.slots import Slots, join
 from vael_lib.models.vael import VAEL
 from vael_lib.randomness import seeded
 from vael_lib.runs import pictures, run_folder
+from vael_lib.runs.progress import say
 from vael_lib.runs.reading import Prediction, Reading
 from vael_lib.runs.sheets import wrap
 from vael_lib.tasks.images import Picture, as_pixels
@@ -175,14 +176,14 @@ class Run:
         tiles = pictures.tiles_of(pixels[None], grid, spec.tile)[:, : rules.slots]
         gaps = pictures.missing_slots(missing, tiles[0], rules.circuit.layout, rules.slots)
         if not gaps.any():
-            pictures.tell(f"{name} has no blank slot, so nothing is drawn. Name the missing ones.")
+            say(f"{name} has no blank slot, so nothing is drawn. Name the missing ones.")
         pictures.warn_if_unusual(tiles[:, ~gaps], spec, [name])
         with seeded(seed):
             on_device = tiles.to(self._device), gaps.to(self._device)
             drawn, seen, taken = restyle.complete(self._vael, rules, given, *on_device)
         for slot, was, now in zip(*(x.tolist() for x in (rules.slot_of, seen, taken)), strict=True):
             if was != now and not gaps[slot]:
-                pictures.tell(
+                say(
                     f"Slot {slot} (row {slot // grid[1] + 1}, column {slot % grid[1] + 1}) looks "
                     f"like {spec.classes[was]}, but the evidence fits best if it is "
                     f"{spec.classes[now]}, so it is read as that."
@@ -238,7 +239,7 @@ class Run:
             given += _terms(self._spec.constraint)
         if rules.circuit.source not in self._described:
             self._described.add(rules.circuit.source)
-            pictures.tell(rules.map.describe(rules.circuit))
+            say(rules.map.describe(rules.circuit))
         return rules, given
 
     def _baseline_labels(self, program: Program, evidence: Terms, n: int) -> Tensor:

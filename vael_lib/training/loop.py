@@ -72,6 +72,9 @@ class Trainer:
             raise VaelError(f"taught_per_batch needs true symbols, and {task.name} offers none.")
         if len(task.train) < 2:
             raise VaelError(f"{task.name} has too few images: training needs two or more.")
+        views = task.spec.slots if config.per_slot and config.model != "ccvae" else 1
+        if config.batch_size * views < 2:
+            raise VaelError("A batch needs two or more images, or slots. Raise batch_size.")
         keep_freed_memory()
         self.model = build_model(config, task.spec, encoder, decoder).to(device)
         self.train, self.taught = task.train.to(device), task.taught.to(device)
