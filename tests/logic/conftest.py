@@ -1,8 +1,10 @@
+import contextlib
+import io
 import json
 
 import pytest
 
-from vael_lib.logic import compiler
+from vael_lib.logic import compiler, text
 from vael_lib.logic.child import job
 
 
@@ -12,6 +14,14 @@ def in_process(monkeypatch):
 
     def run(request, limits):
         fields = json.loads(request)
-        return job.Job(**fields | {"limits": limits}).answer().encode()
+        with contextlib.redirect_stderr(io.StringIO()):
+            return job.Job(**fields | {"limits": limits}).answer().encode()
 
     monkeypatch.setattr(compiler, "_run", run)
+
+
+@pytest.fixture(autouse=True)
+def fresh_process_state():
+    """Nothing has been said or compiled yet, except what the cache on disk holds."""
+    text.say.cache_clear()
+    compiler.request.cache_clear()

@@ -45,6 +45,24 @@ def answers(circuit):
         ("0.5::a. 0.5::b. c :- a; b. evidence(c). evidence(b, false). query(a).", {"a": 1}),
         ("nn(n, [S])::f(S). p::g. q::h :- g. a :- f(0); h. query(a).", {"a": 0.625}),
         ("nn(n, [S], D, [7])::d(S, D). query(d(0, _)).", {"d(0,7)": 1}),
+        ("0.5::c(0.3333333333333333). t :- Z is 1/3, c(Z). query(t).", {"t": 0.5}),
+        ("w(1e-20). P::a :- w(P). query(a).", {"a": 1e-20}),
+        ("p::a(X, 0); q::a(X, 1). b :- a(x, V), a(y, V). query(b).", {"b": 0.5}),
+        ("nn(e, [X], C)::e(X, C). nn(n, [C])::f(C). a :- e(0, C), f(C). query(a).", {"a": 0.5}),
+        ("0.6::a. 0.6::b. :- a, b. query(a).", {"a": 0.375}),
+        ("0.5::f(X). g(1). g(2). :- g(X), f(X). a :- f(2); f(3). query(a).", {"a": 0.5}),
+        ("0.3::f(x). 0.4::f(y). a :- member(X, [x,y]), f(X). query(a).", {"a": 0.58}),
+        ("0.5::member(1, 2). a :- member(1, 2), last([1], 1). query(a).", {"a": 0.5}),
+        ("0.5::f(X). a :- maplist(f, [1,2]). query(a).", {"a": 0.25}),
+        (
+            ":- use_module(library(aggregate)). 0.5::f(1). f(2). s(sum<X>) :- f(X). query(s(_)).",
+            {"s(2)": 0.5, "s(3)": 0.5},
+        ),
+        (
+            ":- use_module(library(cut)). 0.2::a. r(1, x) :- a. r(2, y). "
+            "b(V) :- cut(r(V)). query(b(_)).",
+            {"b(x)": 0.2, "b(y)": 0.8},
+        ),
         ("0.5::a. b :- a, writeln(hello). query(b).", {"b": 0.5}),
         (LISTS + "a(X) :- select_uniform(1, [x,y], X, _). query(a(x)).", {"a(x)": 0.5}),
         (
@@ -80,6 +98,16 @@ def test_probabilities(text, expected):
         ("-0.1::a.", "not a probability"),
         ("p::a; 0.5::b.", "mix names with the number 0.5"),
         ("p::a(X).", "variable X"),
+        ("b(1). p::a :- b(X).", "variable X"),
+        ("t(0.2)::a; 0.3::b.", "all labels of a; b are learnable"),
+        ("t(1)::a.", "a start at 0 or 1"),
+        ("t(0.7)::a; t(0.7)::b.", "sum to 1.4"),
+        ("a. :- a. query(a).", "breaks_line_1 is impossible"),
+        ("layout([[a,b],[c]]).", "rows of 1 and of 2 slots"),
+        ("layout([[a,b],[c,a]]).", "repeats the slot a"),
+        ("layout(1, 2).\nlayout([[a]]).", "Line 2: The program has a layout already"),
+        ("layout(100000, 100000).", "from 1 to 10,000 slots"),
+        ("layout([[]]).", "not 1 x 0"),
         ("nn(n, [S], D, [])::d(S, D).", "should read nn("),
         ("nn(n, [S], D, [1,1])::d(S, D).", "a value twice"),
         ("nn(n, [S], D, [1,2])::d(S).", "The output D"),
@@ -119,6 +147,30 @@ def test_groups_values_and_queries_are_in_order():
     assert circuit.groups == (("late", "early(x)"), ("d(2,b)", "d(2,a)"), ("d(10,b)", "d(10,a)"))
     assert circuit.values == (("late", "x"), ("b", "a"), ("b", "a"))
     assert circuit.queries == ("r(-3)", "r(2)", "r(10)", "r(a)")
+
+
+@pytest.mark.parametrize(
+    ("text", "layout"),
+    [
+        ("layout([[a, 'b c'], [1, f(x)]]).", (("a", "'b c'"), ("1", "f(x)"))),
+        ("layout(2, 2). rows(R) :- layout(R, _).", (("0", "1"), ("2", "3"))),
+        ("layout(wide). layout(kitchen, 3). layout([a, b]).", None),
+        ("layout(1, 2). layout(3, 4). query(layout(_, _)).", None),
+    ],
+)
+def test_layouts_and_other_predicates_of_that_name(text, layout):
+    assert Circuit.from_text(text).layout == layout
+
+
+def test_groups_know_their_networks_and_inputs():
+    circuit = Circuit.from_text("""
+        nn(pair, [X, Y], D, [0,1]) :: d(X, Y, D).
+        p::lamp(Room, 1, on); q::lamp(Room, 1, off).
+        r::late; s::early.
+        query(d(tens, 2, 0)). query(lamp(hall, 1, on)).
+    """)
+    assert circuit.networks == ("pair", None, None)
+    assert circuit.inputs == ("tens,2", "hall,1", "")
 
 
 def test_a_program_needs_no_query():

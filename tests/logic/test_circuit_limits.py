@@ -1,7 +1,8 @@
-"""The guards and limits, with the real child process."""
+"""The guards, and the limits of the real child process."""
 
 import contextlib
 import multiprocessing
+import re
 import subprocess
 import sys
 import time
@@ -45,9 +46,11 @@ def workers(process):
         "a :- '_use_module'(none, '{py}', [f/1]). query(a).",
         "a :- '_consult'(none, '{pl}'). query(a).",
         "query(use_module('{py}')).",
+        ":- use_module(library(cut)). r(1) :- use_module('{py}'). a :- cut(r). query(a).",
+        ":- use_module(library(aggregate)). s(sum<X>) :- member(X, [1]), ['{pl}']. query(s(_)).",
     ],
 )
-def test_a_program_cannot_run_python_or_read_files(text, tmp_path):
+def test_a_program_cannot_run_python_or_read_files(text, tmp_path, in_process):
     (tmp_path / "code.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     (tmp_path / "facts.pl").write_text("fact.")
     with pytest.raises(VaelError, match=r"cannot load|consult.* is not supported"):
@@ -67,7 +70,6 @@ def test_evidence_cannot_run_python(tmp_path):
     [
         (SUM, {"source_bytes": 20}),
         (SUM, {"edges": 20}),
-        (ENDLESS, {"seconds": 1}),
         ("a :- X is 9 ** (9 ** 9). query(a).", {"seconds": 1}),
         pytest.param(
             "a :- X is 1 << 8000000000. query(a).",
@@ -81,6 +83,30 @@ def test_a_limit_is_named_and_leaves_no_process(text, limit):
     with pytest.raises(VaelError, match=f"{name}={value}"):
         Circuit.from_text(text, Limits(**limit))
     assert not workers(psutil.Process())
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (ENDLESS, "Does its recursion have an end?"),
+        (
+            "d(D) :- between(1, 99, D).\nq :- d(A), d(B), d(C), d(D), A + B + C + D < 0. query(q).",
+            "line 2 tries every combination",
+        ),
+    ],
+)
+def test_the_time_limit_names_its_cause_and_both_cures(text, cause):
+    with pytest.raises(VaelError, match=re.escape(cause)) as caught:
+        Circuit.from_text(text, Limits(seconds=1.5))
+    assert "--limit seconds=6 " in str(caught.value)
+    assert "limits=Limits(seconds=6) " in str(caught.value)
+
+
+def test_limits_are_read_from_pairs():
+    assert Limits.parse(["seconds=0.5", " edges = 1e3"]) == Limits(seconds=0.5, edges=1000)
+    for pair, message in [("second=1", "'seconds'"), ("seconds", "NUMBER"), ("worlds=nan", "pos")]:
+        with pytest.raises(VaelError, match=message):
+            Limits.parse([pair])
 
 
 def test_limits_must_be_positive():

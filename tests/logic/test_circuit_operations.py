@@ -1,5 +1,6 @@
 import copy
 import io
+import re
 from pathlib import Path
 
 import pytest
@@ -101,6 +102,58 @@ def test_extreme_logits_and_impossible_queries_stay_finite(mixed, dtype):
 def test_a_sample_obeys_the_evidence_even_if_the_logits_rule_it_out(mixed):
     logits = torch.tensor([[0, 0, -torch.inf, 0, 0, 0, 0]]).expand(50, -1)
     assert mixed.holds(mixed.sample(logits, "sum(5)"), "sum(5)").all()
+
+
+@pytest.mark.parametrize("mask", [-1e9, -torch.inf])
+def test_evidence_on_a_masked_head_leaves_the_rest_exact(mixed, mask):
+    logits, plain = (
+        torch.tensor([[0, 0, mask, 1, 2, 3, 0]]),
+        torch.tensor([[0.0, 0, 0, 1, 2, 3, 0]]),
+    )
+    for operation in mixed, mixed.marginals, mixed.most_likely:
+        torch.testing.assert_close(operation(logits, "digit(0,2)"), operation(plain, "digit(0,2)"))
+    draws = [mixed.sample(x.expand(50, -1), "digit(0,2)", 1, seeded()) for x in (logits, plain)]
+    assert torch.equal(*draws)
+    with pytest.raises(VaelError, match="all but rule out"):
+        mixed(torch.tensor([[0, 0, mask, 0, 0, mask, 0]]), "digit(0,2); digit(1,2)")
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+def test_a_bad_logit_gives_nan_in_its_own_row(mixed, bad):
+    logits = torch.zeros(2, 7)
+    logits[0, 1] = bad
+    for worlds in mixed.sample(logits, "sum(3)"), mixed.most_likely(logits, "sum(3)"):
+        assert worlds[0].isnan().all() and mixed.holds(worlds, "sum(3)").tolist() == [False, True]
+
+
+def test_logits_may_come_by_network(mixed):
+    logits = randn(2, 7)
+    for digits in logits[:, :6], logits[:, :6].view(2, 2, 3):
+        assert torch.equal(mixed({None: logits[:, 6:], "net": digits}), mixed(logits))
+    for wrong, message in [
+        ({"nett": logits}, "networks ['net', None], not ['nett']"),
+        ({"net": logits[:, :6].view(2, 3, 2), None: logits[:, 6:]}, "[batch, 2, 3] or [batch, 6]"),
+        ({"net": logits[:1, :6], None: logits[:, 6:]}, "same batch size"),
+    ]:
+        with pytest.raises(VaelError, match=re.escape(message)):
+            mixed.sample(wrong)
+
+
+def test_learnable_labels_start_at_their_values_and_are_learned():
+    circuit = Circuit("t(0.2)::rain(Day). t(_)::a; t(_)::b; t(0.5)::c. query(rain(1)). query(a).")
+    assert circuit()[0].exp().tolist() == pytest.approx([0.25, 0.2])
+    seen = circuit.condition(
+        ["rain(1), rain(2), a"] * 3 + ["rain(1), \\+rain(2), b", "\\+rain(1), \\+rain(2), c"]
+    )
+    optimiser = torch.optim.SGD(circuit.parameters(), lr=1.5)
+    for _ in range(60):
+        optimiser.zero_grad()
+        (-circuit.log_prob(torch.zeros(5, 0), seen).mean()).backward()
+        optimiser.step()
+    copied = Circuit(circuit.source)
+    copied.load_state_dict(circuit.state_dict())
+    learned = {"rain(Day)": 0.7, "a": 0.6, "b": 0.2, "c": 0.2}
+    assert copied.learned_probabilities() == pytest.approx(learned, abs=1e-3)
 
 
 def test_evidence_picks_rows_and_broadcasts(mixed):

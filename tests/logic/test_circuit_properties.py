@@ -14,6 +14,9 @@ from problog.program import PrologString
 from vael_lib.errors import VaelError
 from vael_lib.logic import circuit as circuit_module
 from vael_lib.logic.circuit import Circuit
+from vael_lib.logic.compiler import clauses_of
+from vael_lib.logic.limits import Limits
+from vael_lib.logic.solver import Solver
 
 pytestmark = pytest.mark.usefixtures("in_process")
 SEEDS = range(int(os.environ.get("VAEL_RANDOM_PROGRAMS", "40")))
@@ -114,8 +117,8 @@ def close(expected):
     return pytest.approx(expected, abs=1e-10)
 
 
-@pytest.mark.parametrize("small", [1024, 0], ids=["over worlds", "through the diagram"])
 @pytest.mark.parametrize("seed", sorted({*SEEDS, *NESTED_CYCLES}))
+@pytest.mark.parametrize("small", [1024, 0], ids=["over worlds", "through the diagram"])
 def test_every_operation_agrees_with_enumeration(seed, small, monkeypatch):
     monkeypatch.setattr(circuit_module, "SMALL", small)
     program, circuit, logits, models = build(seed)
@@ -166,3 +169,62 @@ def test_queries_agree_with_problog(seed):
         pytest.skip("ProbLog refuses this program")
     found = dict(zip(circuit.queries, circuit(logits[None])[0].exp().tolist(), strict=True))
     assert found == pytest.approx({str(query): p for query, p in answers.items()}, abs=1e-8)
+
+
+def rewritten(program):
+    """The same program in the other forms, with its statements and goals shuffled."""
+    rng, lines = program.random, []
+
+    def goal(atom, holds):
+        inner = f"member(A, [{atom}]), call(A)".replace("A", f"A{rng.randrange(10**6)}")
+        return literal(f"({inner})" if holds and rng.random() < 0.1 else atom, holds)
+
+    def clause(head, body):
+        goals = [goal(*pair) for pair in rng.sample(body, len(body))]
+        return f"{head} :- {', '.join(goals)}." if goals else f"{head}."
+
+    for heads, body in program.numeric:
+        label = "t({})" if all(0 < p < 1 for _, p in heads) else "{}"
+        lines.append(clause("; ".join(f"{label.format(p)}::{a}" for a, p in heads), body))
+    lines += [clause(*rule) for rules in program.rules for rule in rules]
+    lines += [f"query({atom})." for atom in program.queries]
+    lines += [f":- {literal(atom, not holds)}." for atom, holds in program.given]
+    lines += ["g(G, K) :- shown(picture, G, K).", "query(shown(picture, _, _))."]
+    rng.shuffle(lines)
+    groups = ["; ".join(f"p::shown(X, {atom[2:]}" for atom in group) for group in program.groups]
+    return "\n".join([f"{group}." for group in groups] + lines)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_other_forms_and_orders_mean_the_same(seed):
+    program, circuit, logits, _ = build(seed)
+    other = Circuit(rewritten(program))
+    found = dict(zip(other.queries, other(logits[None])[0].exp().tolist(), strict=True))
+    expected = circuit(logits[None])[0].exp().tolist()
+    assert [found[query] for query in circuit.queries] == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *NESTED_CYCLES}))
+def test_the_solver_agrees_with_the_circuit(seed):
+    program = RandomProgram(seed)
+    for heads, body in program.numeric:  # a solver takes no numbers
+        for k, (atom, _) in enumerate(heads):
+            program.rules[program.stratum[atom]].append((atom, body or [("g(0,0)", k == 0)]))
+    program.numeric, program.queries = [], program.atoms
+    logits = torch.randn(8, sum(map(len, program.groups)), generator=torch.manual_seed(seed))
+    program.given *= bool(list(program.models(logits[0].double())))
+    source = program.text(f"p{n}" for n in itertools.count())
+    circuit, solver = Circuit(source), Solver(source, Limits(), clauses_of(source, Limits()))
+    worlds = circuit.worlds()
+    for count in range(4):
+        terms = ", ".join(literal(*pair) for pair in program.literals(count)) or None
+        allowed = circuit.holds(worlds, terms)
+        assert torch.equal(solver.holds(worlds, terms), allowed)
+        if allowed.any():
+            assert circuit.holds(solver.sample(logits, terms), terms).all()
+            assert torch.equal(
+                solver.most_likely(logits, terms), circuit.most_likely(logits, terms)
+            )
+        else:
+            with pytest.raises(VaelError, match="impossible"):
+                solver.sample(logits, terms)

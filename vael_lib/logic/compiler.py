@@ -141,7 +141,7 @@ def _run(request: str, limits: Limits) -> bytes:
     if child.returncode == 0:
         return child.stdout
     log = child.stderr.decode(errors="replace").strip()
-    stage = "Compiling the program" if COMPILING in log else "Grounding the program"
+    stage = "Compiling" if COMPILING in log else "Grounding"
     kind = TooLarge if COMPILING in log else VaelError
     if -child.returncode == getattr(signal, "SIGPROF", None) or "Timeout (" in log:
         raise kind(limits.exceeded("seconds", f"{stage} took too long"))

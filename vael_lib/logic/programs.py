@@ -51,11 +51,15 @@ def load_program(
 
 
 def _load(source: str, limits: Limits, drawing: bool) -> Circuit | Solver:
-    if not drawing:
-        return Circuit(source, limits)
     try:
+        if not drawing:
+            return Circuit(source, limits)
         program = request(source, limits, "either")
     except TooLarge as error:
+        if not drawing:
+            raise VaelError(
+                f"{error} Drawing and completing may still work, by a solver."
+            ) from None
         try:
             program = clauses_of(source, limits)
         except VaelError as refusal:

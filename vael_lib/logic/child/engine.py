@@ -1,5 +1,6 @@
 """ProbLog's engine, cut down so that a program is data: it loads no code and reads no files."""
 
+from collections import Counter
 from functools import partial
 from typing import Any, NoReturn
 
@@ -10,7 +11,7 @@ from problog.logic import Term, Var
 
 from vael_lib.errors import VaelError
 
-LIBRARIES = ("lists", "apply")
+LIBRARIES = ("lists", "apply", "aggregate", "cut")
 _BUNDLED = {f"library({name})" for name in (*LIBRARIES, "builtin", "'lists.py'")}
 
 # Left out: what reaches outside the program, what reads probabilities while grounding,
@@ -19,13 +20,25 @@ _BUILTINS = r"""
     true fail false = \= == \== is > < =< >= =\= =:= @> @< @>= @=< =.. compare
     var nonvar atom atomic compound float integer rational number simple callable ground is_list
     primitive arg functor length sort between succ plus atom_number findall all all_or_none call
-    numbervars varnumbers subsumes_term subsumes_chk module use_module _use_module unknown
+    clause numbervars varnumbers subsumes_term subsumes_chk module use_module _use_module unknown
     write writeln writenl debugprint nl error
 """
 
 
 class Engine(DefaultEngine):
     _negations: frozenset[tuple[int, str]] = frozenset()  # those that outer engines wait for
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.calls: Counter[Any] = Counter()  # by their place in the program, for messages
+        self.last_call: tuple[Any, Any] = None, None  # its node, and its variables' values
+
+    def eval_call(self, node_id: int, node: Any, context: Any, parent: Any, **call: Any) -> Any:
+        written = isinstance(node.functor, str) and not node.functor.startswith("body_")
+        if written and node.location and node.location[0] == 0:
+            self.calls[node.location] += 1
+            self.last_call = node, context
+        return super().eval_call(node_id, node, context, parent, **call)
 
     def add_builtin(self, predicate: str, arity: int, function: Any) -> None:
         if predicate not in _BUILTINS.split():
@@ -76,8 +89,15 @@ class Database(ClauseDB):
             return path
         if self.data.get(getattr(filename, "functor", None)) == "bundled":
             return filename.functor  # use_module resolves its own result again
-        allowed = " and ".join(f"library({name})" for name in LIBRARIES)
+        allowed = ", ".join(f"library({name})" for name in LIBRARIES)
         raise VaelError(f"A program cannot load {filename}. use_module allows only {allowed}.")
+
+    def consult(self, filename: Term, **options: Any) -> Any:
+        """Remember a library's predicates. ProbLog imports none from one that is loaded already."""
+        loaded = self.data.setdefault("libraries", {})
+        if filename.functor not in loaded:
+            loaded[filename.functor] = super().consult(filename, **options)
+        return loaded[filename.functor]
 
     def extend(self) -> "Database":
         """The scratch copy that findall/3 works in keeps the guard."""

@@ -13,13 +13,14 @@ from vael_lib.errors import VaelError
 from vael_lib.logic.child.engine import Database, Engine
 from vael_lib.logic.child.formula import Choice, Node
 from vael_lib.logic.child.program import (
-    MARK,
+    LEARNED,
+    NEURAL,
     Program,
     check_total,
     probability,
     statements,
-    substitute,
 )
+from vael_lib.logic.child.terms import standard_order, substitute, subterms
 
 GroupKey = tuple[int, tuple[Term, ...]]  # a declaration and its ground inputs
 
@@ -27,14 +28,16 @@ GroupKey = tuple[int, tuple[Term, ...]]  # a declaration and its ground inputs
 class Grounder:
     """Grounds goals one by one into a shared formula."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, libraries: bool) -> None:
+        self.program, self.own_goals = program, True  # until it grounds the caller's
         self.engine = Engine()
         self.database = Database(builtins=self.engine.get_builtins())
         self.database.line_info[0] = program.source.line_info[0]
         for statement in program.statements:
             self.database.add_statement(statement)
         self.engine.prepare(self.database)
+        for name in ("lists", "apply") * libraries:  # the program's own definitions stay
+            self.database.use_module(Term("library", Term(name)), None)
         self.formula = LogicFormula()
 
     def answers(self, goal: Term) -> dict[Term, Node]:
@@ -50,6 +53,7 @@ class Grounder:
             nodes = [node for part in goal.args for node in self.answers(part).values()]
             combine = self.formula.add_and if isinstance(goal, And) else self.formula.add_or
             return {goal: combine(nodes)}
+        self.engine.last_call = None, None
         _, results = self.engine._ground(self.database, goal, self.formula, silent_fail=False)
         proofs: dict[Term, list[Node]] = {goal: []} if goal.is_ground() else {}
         for args, node in results:
@@ -59,11 +63,11 @@ class Grounder:
             proofs.setdefault(atom, []).append(node)
         return {atom: self.formula.add_or(ns) if ns else None for atom, ns in proofs.items()}
 
-    def queries(self) -> dict[str, Node]:
-        found: dict[Term, Node] = {}
-        for (goal,) in self._declared("query", 1):
-            found |= self.answers(goal)
-        return {str(atom): found[atom] for atom in sorted(found, key=standard_order)}
+    def queries(self) -> tuple[list[Term], dict[str, Node]]:
+        """The queries as declared, and their answers."""
+        goals = [goal for (goal,) in self._declared("query", 1)]
+        found = {atom: node for goal in goals for atom, node in self.answers(goal).items()}
+        return goals, {str(atom): found[atom] for atom in sorted(found, key=standard_order)}
 
     def evidence(self) -> list[tuple[str, bool, Node]]:
         """The program's own evidence: each atom, whether it holds, and its node."""
@@ -89,7 +93,9 @@ class Grounder:
             raise VaelError(f"Cannot read the evidence {text!r}. Write a term such as sum(7).")
         if ground and not goal.is_ground():
             raise VaelError(f"The evidence {text} must be ground, but it has a variable.")
-        _forget_places(goal)
+        self.own_goals = False
+        for term in subterms(goal):
+            term.location = None  # it is on no line of the program, so an error must not name one
         return self.answers(goal)
 
     def explore(self) -> list[GroupKey]:
@@ -97,17 +103,20 @@ class Grounder:
 
         This calls each rule that no other calls, and its helpers if it needs its arguments bound.
         """
-        if all(is_ground(*declaration.inputs) for declaration in self.program.declarations):
-            return []
-        rules, found = self.program.rules, []
-        called = {callee for rule, callees in rules.items() for callee in callees - {rule}}
+        program, found = self.program, []
+        neural = {d.heads[0].functor for d in program.declarations if not is_ground(*d.inputs)}
+        rules = [
+            r for r in program.rules if neural & {p.rpartition("/")[0] for p in program.reached(r)}
+        ]
+        called = {callee for rule in rules for callee in program.rules[rule] - {rule}}
         pending = [rule for rule in rules if rule not in called] or list(rules)
-        for name, arity in pending:
-            scratch = Grounder(self.program)  # an error leaves the engine unusable
+        for rule in pending:
+            name, _, arity = rule.rpartition("/")
+            scratch = Grounder(program, libraries=True)  # an error leaves the engine unusable
             try:
-                scratch.answers(Term(name, *range(-1, -arity - 1, -1)))
+                scratch.answers(Term(name, *range(-1, -int(arity) - 1, -1)))
             except (ProbLogError, VaelError, ArithmeticError, TypeError):
-                pending += sorted(rules[name, arity] & rules.keys() - set(pending))
+                pending += sorted(program.rules[rule] & set(rules) - set(pending))
             else:
                 found += scratch.groups()
         return found
@@ -129,9 +138,12 @@ class Grounder:
 
     def heads(self, key: GroupKey) -> list[Term]:
         declaration = self.program.declarations[key[0]]
-        values: dict[str, Term] = {}
-        for pattern, value in zip(declaration.inputs, key[1], strict=True):
-            _match(pattern, value, values)
+        values, pending = {}, list(zip(declaration.inputs, key[1], strict=True))
+        for pattern, value in pending:
+            if pattern.is_var():
+                values[pattern.name] = value
+            else:
+                pending += zip(pattern.args, value.args, strict=True)
         return [substitute(head, values) for head in declaration.heads]
 
     def inputs(self, key: GroupKey) -> str:
@@ -142,7 +154,7 @@ class Grounder:
         return ",".join(shared[0] for shared in takewhile(lambda c: len(set(c)) == 1, columns))
 
     def choices(self, keys: list[GroupKey]) -> tuple[list[Choice], dict[int, tuple[Choice, int]]]:
-        """Every choice, groups first, and the outcome that each of the formula's atoms means.
+        """The groups, and the outcome that each of the formula's atoms means.
 
         An atom of probability 0 has no outcome.
         """
@@ -154,6 +166,7 @@ class Grounder:
             groups[key] = Choice(heads[0], heads + none, group=index, rank=_rank(terms[0]))
         outcomes: dict[int, tuple[Choice, int]] = {}
         numeric: dict[Hashable, Choice] = {}
+        learned: dict[Hashable, Choice] = {}
         for node, atom in self._atoms().items():
             if _is_neural(atom):
                 if _group(atom) not in groups:
@@ -162,6 +175,12 @@ class Grounder:
                         "reaches, so it has no logits. Add a query that uses it to the program."
                     )
                 outcomes[node] = groups[_group(atom)], int(atom.probability.args[1])
+            elif getattr(atom.probability, "functor", None) == LEARNED:
+                number, index = map(int, atom.probability.args)
+                heads, start = self.program.parameters[number]
+                names = [*heads, "none"][: len(start)]
+                choice = Choice(heads[0], names, None, number, start, _rank(atom.name.args[2]))
+                outcomes[node] = learned.setdefault(atom.group, choice), index
             elif value := probability(atom.probability):
                 name = atom.name.args[2] if atom.group and atom.name is not None else atom.name
                 choice = numeric.setdefault(
@@ -177,7 +196,7 @@ class Grounder:
                 choice.probabilities.append(1 - total)
             else:
                 choice.probabilities = [value / total for value in choice.probabilities]
-        return [*groups.values(), *numeric.values()], outcomes
+        return list(groups.values()), outcomes
 
     def _declared(self, name: str, arity: int) -> list[tuple[Term, ...]]:
         formula = LogicFormula()
@@ -190,25 +209,10 @@ class Grounder:
         return {n: atom for n, atom, kind in self.formula if kind == "atom" and not atom.is_extra}
 
 
-def standard_order(term: Term) -> tuple[Any, ...]:
-    """A sort key for Prolog's order of terms: numbers, atoms, then compound terms."""
-    if isinstance(term.functor, int | float):
-        return 0, term.functor, isinstance(term.functor, int)
-    return 1, term.arity, term.functor.strip("'"), [standard_order(arg) for arg in term.args]
-
-
 def _rank(head: Term | None) -> tuple[Any, ...]:
     """Sorts heads by their first number, and then by all their arguments."""
     arguments = [standard_order(argument) for argument in getattr(head, "args", ())]
     return next((key for key in arguments if key[0] == 0), ()), arguments
-
-
-def _forget_places(goal: Term) -> None:
-    """A caller's goal is on no line of the program, so an error must not name one."""
-    goal.location = None
-    if isinstance(goal, And | Or | Not):
-        for part in goal.args:
-            _forget_places(part)
 
 
 def _named(goal: Any) -> str:
@@ -216,17 +220,9 @@ def _named(goal: Any) -> str:
 
 
 def _is_neural(atom: Any) -> bool:
-    return getattr(atom.probability, "functor", None) == MARK
+    return getattr(atom.probability, "functor", None) == NEURAL
 
 
 def _group(atom: Any) -> GroupKey:
     declaration, _, inputs = atom.probability.args
     return int(declaration), tuple(term2list(inputs, deep=False))
-
-
-def _match(pattern: Term, value: Term, values: dict[str, Term]) -> None:
-    if pattern.is_var():
-        values[pattern.name] = value
-    else:
-        for inner, inner_value in zip(pattern.args, value.args, strict=True):
-            _match(inner, inner_value, values)

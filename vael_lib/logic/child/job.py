@@ -7,15 +7,16 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
+from problog.engine import UnknownClause
+
 from vael_lib.errors import VaelError
-from vael_lib.logic.child import clauses, sdd
+from vael_lib.logic.child import clauses, messages, sdd
 from vael_lib.logic.child.formula import Choice, Formula
 from vael_lib.logic.child.grounding import Grounder
 from vael_lib.logic.child.layout import layout
-from vael_lib.logic.child.messages import explain
 from vael_lib.logic.child.order import candidates
-from vael_lib.logic.child.program import parse
-from vael_lib.logic.limits import COMPILING, Limits, TooLarge
+from vael_lib.logic.child.program import Program
+from vael_lib.logic.limits import COMPILING, Limits, NeedsQuery, TooLarge
 from vael_lib.logic.text import spelling
 
 QUICK_EDGES, QUICK_ORDERS = 500_000, 2  # what is tried before a solver takes over
@@ -37,26 +38,41 @@ class Job:
     def answer(self) -> str:
         try:
             with open(os.devnull, "w") as sink, contextlib.redirect_stdout(sink):  # noqa: PTH123
-                return json.dumps(self._reply())
+                with contextlib.suppress(UnknownClause):  # most programs need no library
+                    return json.dumps(self._reply(libraries=False))
+                return json.dumps(self._reply(libraries=True))
         except MemoryError:
             pass  # leaving this block frees the memory that a reply needs
         except Exception as error:  # noqa: BLE001 - ProbLog raises all kinds on bad programs
-            return _failure(error, explain(error))
+            return self._failure(type(error), messages.explain(error, self.text, self.grounder))
         return self.refusal("memory_mb")
 
     def refusal(self, limit: str) -> str:
         """The reply for going past a limit."""
         what = "took too long" if limit == "seconds" else "ran out of memory"
         if self.compiling:
-            return _failure(TooLarge(self.limits.exceeded(limit, f"Compiling the program {what}")))
-        return _failure(self.limits.exceeded(limit, f"Grounding the program {what}"))
+            return self._failure(TooLarge, str(self.limits.exceeded(limit, f"Compiling {what}")))
+        cause = messages.busiest_rule(self.grounder) if self.grounder else ""
+        return self._failure(
+            VaelError, f"{self.limits.exceeded(limit, f'Grounding {what}')}{cause}"
+        )
 
-    def _reply(self) -> dict[str, Any]:
-        program = parse(self.text)
-        self.grounder = grounder = Grounder(program)
+    def _failure(self, kind: type, message: str) -> str:
+        return json.dumps({"error": messages.quoted(message, self.text), "kind": kind.__name__})
+
+    def _reply(self, libraries: bool) -> dict[str, Any]:
+        program = Program(self.text)
         rows = layout(program)
-        queries, evidence = grounder.queries(), grounder.evidence()
-        keys = grounder.in_order(grounder.groups() + ([] if queries else grounder.explore()))
+        self.grounder = grounder = Grounder(program, libraries)
+        (declared, queries), evidence = grounder.queries(), grounder.evidence()
+        keys = grounder.in_order(grounder.groups() + ([] if declared else grounder.explore()))
+        notes = list(messages.warnings(program))
+        if program.declarations and not declared and not keys:
+            raise NeedsQuery(messages.needs_query(program))
+        if program.declarations and declared and all(node is None for node in queries.values()):
+            notes = [messages.never_holds(program, self.text, declared[0])]
+            if not (keys and queries):
+                raise VaelError(notes[0])
         heads = [grounder.heads(key) for key in keys]
 
         roots = queries | {atom: node for atom, _, node in evidence}
@@ -66,8 +82,7 @@ class Job:
             roots |= {str(a): node for a, node in grounder.goal(pattern, ground=False).items()}
         for head in (head for group in heads for head in group):
             (roots[str(head)],) = grounder.answers(head).values()
-        choices, outcomes = grounder.choices(keys)
-        groups = choices[: len(keys)]
+        groups, outcomes = grounder.choices(keys)
         outline = {
             "groups": [[str(head) for head in group] for group in heads],
             "values": [[str(h.args[-1] if h.arity else h) for h in group] for group in heads],
@@ -75,7 +90,7 @@ class Job:
             "networks": [program.declarations[key[0]].network for key in keys],
             "inputs": [grounder.inputs(key) for key in keys],
             "layout": rows,
-            "parameters": [],
+            "parameters": program.parameters,
             "queries": list(queries),
             "given": [(atom, holds) for atom, holds, _ in evidence],
         }
@@ -83,7 +98,8 @@ class Job:
         print(COMPILING, file=sys.stderr, flush=True)
         reply = self._compiled(Formula(grounder.formula, list(roots.values()), outcomes), groups)
         reply["roots"] = dict(zip(map(spelling, roots), reply["roots"], strict=True))
-        return reply | {"outline": outline, "notes": []}
+        notes = [messages.quoted(f"Warning: {note}", self.text) for note in notes[:3]]
+        return reply | {"outline": outline, "notes": notes}
 
     def _compiled(self, formula: Formula, groups: list[Choice]) -> dict[str, Any]:
         used = (formula.outcomes[node][0] for node in formula.inputs if node in formula.outcomes)
@@ -100,7 +116,3 @@ class Job:
         if diagram := sdd.race(formula, orders, edges):
             return diagram
         raise TooLarge(self.limits.exceeded("edges", "The circuit is too large"))
-
-
-def _failure(error: Exception, message: str | None = None) -> str:
-    return json.dumps({"error": message or str(error), "kind": type(error).__name__})

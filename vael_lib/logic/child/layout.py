@@ -5,7 +5,8 @@ from collections import Counter
 from problog.logic import Term
 
 from vael_lib.errors import VaelError
-from vael_lib.logic.child.program import Program, items
+from vael_lib.logic.child.program import Program
+from vael_lib.logic.child.terms import items
 
 MAX_SLOTS = 10_000
 
@@ -20,9 +21,9 @@ def layout(program: Program) -> list[list[str]] | None:
             raise VaelError("The program has a layout already. Keep one of them.")
         return _rows(facts[-1])
     except VaelError as error:
-        if ("layout", facts[-1].arity) in program.called:
+        if facts[-1].signature in program.called:
             return None
-        raise VaelError(f"Line {program.source.lineno(facts[-1].location)[1]}: {error}") from None
+        raise VaelError(f"Line {program.line(facts[-1])}: {error}") from None
 
 
 def _looks_like_layout(fact: Term) -> bool:

@@ -1,20 +1,22 @@
-"""Parse a program, check its probability labels and mark the heads that a network drives."""
+"""Parse a program, check its probability labels and mark the heads that logits drive."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from problog.errors import ProbLogError
-from problog.logic import AnnotatedDisjunction, Clause, Constant, Or, Term, Var, list2term
+from problog.logic import AnnotatedDisjunction, Clause, Constant, Not, Term, Var, list2term
+from problog.logic import _arithmetic_functions as FUNCTIONS
 from problog.program import PrologString
 
 from vael_lib.errors import VaelError
+from vael_lib.logic.child.formula import postorder
+from vael_lib.logic.child.terms import items, split, substitute, subterms, variables
 from vael_lib.logic.text import clean
 
-MARK = "$neural"  # the label MARK(declaration, head, inputs) stands in for a network's output
+NEURAL = "$neural"  # the label NEURAL(declaration, head, inputs) stands in for a network's output
+LEARNED = "$learned"  # the label LEARNED(parameter, head) stands in for t(...)
 SIBLINGS = "$among"  # the label SIBLINGS(own, all...) lets grounding check a computed disjunction
-TOLERANCE = 1e-6  # how far above 1 the rounded probabilities of a disjunction may sum
-
-Predicate = tuple[str, int]  # name and arity
+TOLERANCE = 1e-6  # how far from 1 the rounded probabilities of a full disjunction may sum
 
 
 @dataclass
@@ -27,37 +29,129 @@ class Declaration:
     network: str | None = None  # for nn/2 and nn/4
 
 
-@dataclass
 class Program:
-    source: PrologString
-    statements: list[Term] = field(default_factory=list)
-    declarations: list[Declaration] = field(default_factory=list)
-    rules: dict[Predicate, set[Predicate]] = field(default_factory=dict)  # and what they may call
-    called: set[Predicate] = field(default_factory=set)  # by rules, queries and evidence
+    def __init__(self, text: str) -> None:
+        self.source = PrologString(clean(text))
+        self.written = [split(statement) for statement in statements(self.source)]
+        if not self.written:
+            raise VaelError("The program is empty.")
+        self.defined = {h.signature: h for heads, _ in self.written[::-1] for h in heads}
+        self.called: set[str] = set()  # by rules, queries and evidence
+        self.rules: dict[str, set[str]] = {}  # each rule's predicate, and those that it mentions
+        self.declarations: list[Declaration] = []
+        self.parameters: list[tuple[list[str], list[float]]] = []  # heads and starting values
+        self.statements: list[Term] = []  # for ProbLog
+        for heads, body in self.written:
+            self.called |= {t.signature for h in heads for t in subterms(body, *h.args)}
+            try:
+                self.statements += self._translated(heads, body)
+            except VaelError as error:
+                raise VaelError(f"Line {self.line(*heads, body)}: {error}") from None
 
+    def line(self, *terms: Term | None) -> int:
+        """Where the first of the terms starts."""
+        places = [
+            t.location[1] for t in subterms(*terms) if t.location and t.location[1] is not None
+        ]
+        return self.source.lineno(min(places, default=0))[1]
 
-def parse(text: str) -> Program:
-    source = PrologString(clean(text))
-    program = Program(source)
-    for statement in statements(source):
-        try:
-            program.statements.append(_checked(statement, program))
-        except VaelError as error:
-            first = _split(statement)[0][0]
-            where = source.lineno(first.location) if getattr(first, "location", None) else None
-            raise VaelError(f"Line {where[1]}: {error}" if where else str(error)) from None
-    if not program.statements:
-        raise VaelError("The program is empty.")
-    return program
+    def reached(self, predicate: str) -> set[str]:
+        """The predicates that a predicate's rules may lead to."""
+        return set(postorder(self.rules.get(predicate, ()), lambda p: self.rules.get(p, ())))
+
+    def _translated(self, heads: list[Term], body: Term | None) -> list[Term]:
+        for head in heads:
+            if type(head) is not Term:
+                raise VaelError(f"{head} cannot be a fact or the head of a rule.")
+        mentioned = {term.signature for term in subterms(body)}
+        if "query/1" in mentioned - self.defined.keys():
+            raise VaelError("This rule runs on into a query. End it with a full stop.")
+        if heads[0].functor == "_directive":
+            return self._directive(heads[0], body, mentioned)
+        for head in heads * bool(body):
+            self.rules.setdefault(head.signature, set()).update(mentioned)
+        labels, bare = [h.probability for h in heads], [h.with_probability() for h in heads]
+        names = "; ".join(map(str, bare))
+        if len(heads) == 1 and labels[0] is None:
+            return [heads[0] if body is None else Clause(heads[0], body)]
+        if any(label is None for label in labels):
+            raise VaelError(f"Every head of {names} needs a probability.")
+        if any(head.signature in ("query/1", "evidence/1", "evidence/2") for head in heads):
+            raise VaelError(f"{names} cannot have a probability.")
+
+        if len(heads) == 1 and labels[0].signature == "nn/3" and _is_embedding(labels[0]):
+            network, inputs, output = labels[0].args  # the embedding is known by its name alone
+            value = Term(str(network), *items(inputs) or ())
+            return [Clause(substitute(bare[0], {output.name: value}), body or Term("true"))]
+        if len(heads) == 1 and labels[0].functor == "nn" and labels[0].arity:
+            bare, labels = self._declared(_network(labels[0], bare[0]), body)
+        elif any(label.signature == "t/1" for label in labels):
+            self.parameters.append(([str(head) for head in bare], _starting_values(labels, names)))
+            number = Constant(len(self.parameters) - 1)
+            labels = [Term(LEARNED, number, Constant(index)) for index in range(len(heads))]
+        elif any(map(_is_name, labels)):
+            for label in labels:
+                if not _is_name(label):
+                    probability(label)
+                    raise VaelError(f"The labels of {names} mix names with the number {label}.")
+            inputs = [Var(name) for name in variables(*bare) if name != "_"]
+            bare, labels = self._declared(Declaration(bare, inputs, len(heads) == 1), body)
+        else:
+            for label in labels:
+                if set(variables(label)) - set(variables(*bare, body)):
+                    raise VaelError(
+                        f"The label {label} has a variable that nothing binds. "
+                        "A name for a network's output starts in lower case."
+                    )
+                if label.arity and (label.functor.strip("'"), label.arity) not in FUNCTIONS:
+                    probability(label)
+            check_total([probability(label) for label in labels if label.is_ground()], names)
+            if len(heads) == 1:
+                return [heads[0] if body is None else Clause(heads[0], body)]
+            if variables(*labels):
+                labels = [Term(SIBLINGS, label, *labels) for label in labels]
+        marked = [head.with_probability(label) for head, label in zip(bare, labels, strict=True)]
+        return [AnnotatedDisjunction(marked, body or Term("true"))]
+
+    def _directive(self, head: Term, body: Term, mentioned: set[str]) -> list[Term]:
+        """`:- Goals.` about the program's own predicates is a constraint: they never all hold."""
+        if (
+            body.functor in ("use_module", "writeln", "write")
+            or not mentioned & self.defined.keys()
+        ):
+            return [Clause(head, body)]
+        broken = Term(f"breaks_line_{self.line(body)}")
+        self.rules.setdefault(broken.signature, set()).update(mentioned)
+        return [Clause(broken, body), Term("evidence", Not("\\+", broken))]
+
+    def _declared(self, group: Declaration, body: Term | None) -> tuple[list[Term], list[Term]]:
+        """The group's heads and their labels."""
+        if unused := set(variables(*group.inputs)) - set(variables(*group.heads, body)):
+            raise VaelError(f"The network's input {min(unused)} is missing from {group.heads[0]}.")
+        if free := set(variables(*group.heads, body)) - set(variables(*group.inputs)):
+            raise VaelError(
+                f"The variable {min(free)} in the group of {group.heads[0]} is not an input. Name "
+                "it in the heads of a named group, or in the list of nn(Network, [Input], ...)."
+            )
+        number, inputs = Constant(len(self.declarations)), list2term(group.inputs)
+        self.declarations.append(group)
+        return group.heads, [
+            Term(NEURAL, number, Constant(n), inputs) for n in range(len(group.heads))
+        ]
 
 
 def statements(source: PrologString) -> list[Term]:
-    """Parse without ProbLog's rounding to 15 decimals, which would read 1e-20 as 0."""
+    """Round numbers to 15 decimals as ProbLog rounds results, but not labels or tiny numbers."""
     precision, Constant.FLOAT_PRECISION = Constant.FLOAT_PRECISION, None
     try:
-        return list(source)
+        found = list(source)
     finally:
         Constant.FLOAT_PRECISION = precision
+    for heads, body in map(split, found):
+        for term in subterms(*heads, body):
+            if isinstance(term.functor, float) and abs(term.functor) > 1e-6:
+                term.functor = round(term.functor, precision)
+    return found
 
 
 def probability(label: Term) -> float:
@@ -70,8 +164,8 @@ def probability(label: Term) -> float:
         value = float(label)
     except (ProbLogError, ArithmeticError, ValueError, TypeError, AttributeError):
         raise VaelError(
-            f"The label {label} is not supported. Write a number, a plain name such as p0, "
-            "or nn(Network, [Input], Output, [Values])."
+            f"The label {label} is not supported. Write a number, t(Number), a plain name such as "
+            "p0, or nn(Network, [Input], Output, [Values])."
         ) from None
     if not 0 <= value <= 1:
         raise VaelError(f"The label {label} is the number {value:g}, not a probability in [0, 1].")
@@ -85,83 +179,30 @@ def check_total(probabilities: list[float], heads: str) -> float:
     return total
 
 
-def _split(statement: Term) -> tuple[list[Term], Term | None]:
-    """A statement's heads and body."""
-    if isinstance(statement, AnnotatedDisjunction):
-        return list(statement.heads), statement.body
-    if isinstance(statement, Clause):
-        return [statement.head], statement.body
-    if isinstance(statement, Or):
-        return statement.to_list(), None
-    return [statement], None
+def _starting_values(labels: list[Term], names: str) -> list[float]:
+    """For t(...) labels, then for no head if they leave room. Each t(_) takes an equal share."""
+    if any(label.signature != "t/1" for label in labels):
+        raise VaelError(f"Either all labels of {names} are learnable, as in t(0.2), or none is.")
+    given = [None if str(label.args[0]) == "_" else probability(label.args[0]) for label in labels]
+    rest = 1 - check_total([value for value in given if value is not None], names)
+    if (rest > TOLERANCE and None not in given) or len(given) == 1:
+        given.append(None)
+    values = [rest / given.count(None) if value is None else value for value in given]
+    if min(values) <= 0:
+        raise VaelError(f"Nothing can be learned from a start at 0 or 1. Start {names} in between.")
+    return values
 
 
-def _checked(statement: Term, program: Program) -> Term:
-    heads, body = _split(statement)
-    for head in heads:
-        if type(head) is not Term:
-            raise VaelError(f"{head} cannot be a fact or the head of a rule.")
-    labels = [head.probability for head in heads]
-    names = "; ".join(str(head.with_probability()) for head in heads)
-    if body is not None and heads[0].functor != "_directive":
-        for head in heads:
-            program.rules.setdefault((head.functor, head.arity), set()).update(_mentions(body))
-    for goal in filter(None, [body, *(arg for head in heads for arg in head.args)]):
-        program.called |= _mentions(goal)
-    if len(heads) == 1 and labels[0] is None:
-        return statement
-    if any(label is None for label in labels):
-        raise VaelError(f"Every head of {names} needs a probability.")
-    if any(head.signature in ("query/1", "evidence/1", "evidence/2") for head in heads):
-        raise VaelError(f"{names} cannot have a probability.")
-
-    if len(heads) == 1 and labels[0].functor == "nn" and labels[0].arity:
-        declaration = _network(heads[0])
-    elif any(map(_is_name, labels)):
-        for label in labels:
-            if not _is_name(label):
-                probability(label)
-                raise VaelError(f"The labels of {names} mix names with the number {label}.")
-        declaration = Declaration([h.with_probability() for h in heads], [], len(heads) == 1)
-    else:
-        bound = _variables([*(head.with_probability() for head in heads), body])
-        for label in labels:
-            if _variables([label]) - bound:
-                raise VaelError(
-                    f"The label {label} has a variable that nothing binds. "
-                    "A name for a network's output starts in lower case."
-                )
-        check_total([probability(label) for label in labels if label.is_ground()], names)
-        if len(heads) == 1 or not _variables(labels):
-            return statement
-        marked = [h.with_probability(Term(SIBLINGS, h.probability, *labels)) for h in heads]
-        return AnnotatedDisjunction(marked, Term("true") if body is None else body)
-
-    if free := _variables([*declaration.heads, body]) - _variables(declaration.inputs):
-        raise VaelError(
-            f"The variable {min(free)} in the group {names} is not an input of a network. "
-            "Write nn(Network, [Input], Output, [Values]) for a group with variables."
-        )
-    number, inputs = Constant(len(program.declarations)), list2term(declaration.inputs)
-    program.declarations.append(declaration)
-    marked = [
-        head.with_probability(Term(MARK, number, Constant(index), inputs))
-        for index, head in enumerate(declaration.heads)
-    ]
-    return AnnotatedDisjunction(marked, Term("true") if body is None else body)
-
-
-def _network(head: Term) -> Declaration:
+def _network(label: Term, head: Term) -> Declaration:
     """DeepProbLog's nn/4, a group, or its nn/2, a lone fact."""
-    label, head = head.probability, head.with_probability()
     inputs = items(label.args[1]) if label.arity in (2, 4) else None
     if inputs is not None and label.arity == 2:
         return Declaration([head], inputs, sigmoid=True, network=str(label.args[0]))
     values = items(label.args[3]) if label.arity == 4 else None
-    if inputs is None or not values or _variables(values):
+    if inputs is None or not values or variables(*values):
         raise VaelError(f"The label {label} should read nn(Network, [Input], Output, [Values]).")
     output = label.args[2]
-    if not isinstance(output, Var) or output.name not in _variables([head]) - _variables(inputs):
+    if not isinstance(output, Var) or output.name not in {*variables(head)} - {*variables(*inputs)}:
         raise VaelError(f"The output {output} of {label} must be a variable of {head}, no input.")
     if len(set(map(str, values))) < len(values):
         raise VaelError(f"The label {label} lists a value twice.")
@@ -169,8 +210,8 @@ def _network(head: Term) -> Declaration:
     return Declaration(heads, inputs, sigmoid=False, network=str(label.args[0]))
 
 
-def substitute(term: Term, values: dict[str, Term]) -> Term:
-    return term.apply({name: Var(name) for name in _variables([term])} | values)
+def _is_embedding(label: Term) -> bool:
+    return items(label.args[1]) is not None and isinstance(label.args[2], Var)
 
 
 def _is_name(label: Term) -> bool:
@@ -181,25 +222,3 @@ def _is_name(label: Term) -> bool:
     except ProbLogError:
         return True
     return False
-
-
-def items(term: Term) -> list[Term] | None:
-    """The items of a Prolog list, or None if the term is something else."""
-    found = []
-    while term.functor == "." and term.arity == 2:
-        found.append(term.args[0])
-        term = term.args[1]
-    return found if term.functor == "[]" else None
-
-
-def _mentions(term: Term) -> set[Predicate]:
-    found, pending = set(), [term]
-    while pending:
-        term = pending.pop()
-        found.add((term.functor, term.arity))
-        pending += [arg for arg in term.args if isinstance(arg, Term)]
-    return found
-
-
-def _variables(terms: list[Term | None]) -> set[str]:
-    return {variable.name for term in terms if term is not None for variable in term.variables()}

@@ -87,7 +87,7 @@ class _Builder:
         result = self.true if conjunction else ~self.true
         for node in sorted(parts, key=lambda n: self.spans.get(abs(n or 0), ()), reverse=True):
             pairs = self.made.get(result.id, 0) * self.made.get(parts[node].id, 0)
-            if self.wary and pairs > self.budget * len(self.order):
+            if self.wary and pairs > 2000 * self.budget:  # few pairs of edges ever meet
                 raise _OverBudget
             before, self.steps = self.manager.size(), self.steps + 1
             result = combine(result, parts[node])
