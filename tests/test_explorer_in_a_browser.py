@@ -24,6 +24,7 @@ def address(tmp_path):
     shutil.copy(ROOT / "notebooks" / NOTEBOOK, tmp_path)
     folders = "CONFIG", "DATA", "RUNTIME"
     env = {f"JUPYTER_{name}_DIR": str(tmp_path / f".{name}") for name in folders}
+    env["VAEL_OUT"] = str(tmp_path / "out")
     token = secrets.token_hex()
     options = [
         "--no-browser",
@@ -57,16 +58,19 @@ def page(address):
     assert chromium, "This test needs chromium on PATH."
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        page = browser.new_page(viewport={"width": 1300, "height": 2600})
+        page = browser.new_page(viewport={"width": 1024, "height": 2600})
         page.set_default_timeout(120_000)
         page.goto(address)
         yield page
         browser.close()
 
 
-def test_editing_the_program_and_moving_the_agent(page):
+def test_editing_the_program_and_moving_the_agent(page, tmp_path):
     def shows(text, screenshot):
-        page.get_by_role("status").filter(has_text=text).wait_for()
+        message = page.get_by_role("status").filter(has_text=text)
+        message.wait_for()
+        box = message.bounding_box()
+        assert box["x"] >= 0 and box["x"] + box["width"] <= 1024
         page.screenshot(path=ROOT / "out" / "screenshots" / f"{screenshot}.png")
 
     session = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session"
@@ -76,22 +80,31 @@ def test_editing_the_program_and_moving_the_agent(page):
 
     editor = page.locator(".vael-editor")
     draw, picture = editor.get_by_role("button", name="Draw"), editor.locator("img")
-    first = picture.screenshot()
-    editor.locator("textarea").fill(program("subtraction").replace("A - B.", "A - (B."))
+    first = picture.get_attribute("src")
+    text = editor.locator("textarea")
+    text.fill(program("multiplication").replace("A * B", "A - (B"))
     draw.click()
     shows("line 4", "2_mistake")
-    assert picture.screenshot() == first
+    assert picture.get_attribute("src") == first
 
-    editor.locator("textarea").fill(program("subtraction"))
-    editor.locator("input").fill("difference(-7)")
+    mine = program("multiplication").replace("A * B", "A - B")  # as the notebook suggests
+    text.fill(mine)
     draw.click()
-    shows("Drawn for difference(-7)", "3_new_rule")
-    assert picture.screenshot() != first
+    shows("Drawn for product(0)", "3_new_rule")
+    assert picture.get_attribute("src") != first
+
+    editor.get_by_role("button", name="Save program").click()
+    shows("Saved as", "4_saved")
+    assert (tmp_path / "out" / "explorer" / "program-1.pl").read_text() == mine
 
     board = page.locator("img[width='300']")
     start = board.screenshot()
     page.get_by_role("button", name="↑ up").click()
-    shows("in cell 3", "4_moved")
+    shows("in cell 3", "5_moved")
     assert board.screenshot() != start
     page.get_by_role("button", name="← left").click()
-    shows("no move left from cell 3", "5_edge")
+    shows("no move left from cell 3", "6_edge")
+
+    page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
+    shows("The agent starts", "7_run_again")
+    assert text.input_value() == mine

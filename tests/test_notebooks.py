@@ -1,4 +1,8 @@
-"""The series under papermill and nbval, and the state of the committed copies."""
+"""The series under papermill and nbval, and the state of the committed copies.
+
+The whole series runs once, through papermill, and its marked cells are compared with the committed
+outputs. nbval itself runs the notebooks that score the shipped models.
+"""
 
 import json
 import os
@@ -8,20 +12,21 @@ import sys
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 import pytest
+import torch
 
-from vael_lib.study import report, series
+import vael_lib
 from vael_lib.errors import VaelError
-from vael_lib.training.profile import Profile
+from vael_lib.study import series
 from vael_lib.study.results import read_results, result_files
-from vael_lib.runs.run import PRETRAINED
 from vael_lib.study.study import PARAMETERS, Study
-from vael_lib.tasks.mnist_source import FULL
 
 ROOT = Path(__file__).parent.parent
 NOTEBOOKS = series.notebooks()
 FIGURES = sorted(f"figure_{n}.{kind}" for n in range(10, 16) for kind in ("png", "pdf"))
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+after_the_series = pytest.mark.xdist_group("series")
 
 
 def module(*arguments, cwd, **env):
@@ -41,37 +46,76 @@ def compared(notebook):
     return [c for c in notebook.cells if "nbval-check-output" in c.metadata.get("tags", [])]
 
 
-@pytest.mark.xdist_group("series")
-def test_the_whole_series_runs_through_papermill(sandbox):
-    out = sandbox / "out"
-    series.execute(NOTEBOOKS, out, {"profile": "smoke"})
-    assert sorted(path.name for path in (out / "figures").iterdir()) == FIGURES
-    verdict = (out / "notebooks" / "13_verdict.ipynb").read_text(encoding="utf-8")
-    assert "smoke profile · 5,000-digit MNIST subset" in verdict
+def printed(path):
+    cells = compared(nbformat.read(path, 4))
+    return [(cell.source, [output.text for output in cell.outputs]) for cell in cells]
 
 
-@pytest.mark.xdist_group("series")
-def test_nbval_finds_the_committed_outputs_again(tmp_path):
-    status, output = nbval(*NOTEBOOKS, cwd=tmp_path)
-    assert status == 0, output
+@pytest.fixture(scope="module")
+def executed(sandbox):
+    """The output folder of the whole series in the smoke profile."""
+    series.execute(NOTEBOOKS, sandbox / "out", {"profile": "smoke"})
+    return sandbox / "out"
 
 
-def test_nbval_fails_on_a_changed_result(tmp_path):
-    notebook = nbformat.read(NOTEBOOKS[2], 4)
-    (cell,) = (c for c in compared(notebook) if "by hand" in c.source)
-    cell.source = cell.source.replace("0.5, 0.1, 0.4", "0.4, 0.1, 0.5")
+@after_the_series
+def test_the_series_saves_its_figures_and_tables(executed):
+    saved = {path.name for path in (executed / "figures").iterdir()}
+    assert saved == {*FIGURES, "sudoku.png", "sudoku.pdf"}
+    headline = pd.read_csv(executed / "tables" / "headline.csv")
+    assert "VAEL, Algorithm 1" in set(headline["Model"])
+    assert headline[["m_gen", "recall"]].stack().between(0, 1).all()
+    verdicts = (executed / "tables" / "verdicts.tex").read_text(encoding="utf-8")
+    assert "smoke profile · 5,000-digit MNIST subset" in verdicts and "indicative" in verdicts
+
+
+@after_the_series
+@each_notebook
+def test_the_marked_cells_print_what_is_committed(executed, path):
+    assert printed(executed / "notebooks" / path.name) == printed(path)
+
+
+@after_the_series
+def test_nbval_accepts_the_shipped_models_and_notices_other_weights(executed, tmp_path):
+    notebook = nbformat.read(NOTEBOOKS[9], 4)
+    (cell,) = (c for c in compared(notebook) if "pixel error" in c.source)
+    cell.source = cell.source.replace('load(name, "cpu")', 'load("mario-vael-plus", "cpu")')
     nbformat.write(notebook, tmp_path / "changed.ipynb")
-    status, output = nbval("changed.ipynb", cwd=tmp_path)
+    status, output = nbval(*series.notebooks("0,6,9"), "changed.ipynb", cwd=tmp_path)
     assert status == 1 and "Cell outputs differ" in output
-    assert "2 failed" in output  # the probabilities, and the gradients in the next cell
-    assert cell.source.splitlines()[0] in output
+    failed = re.findall(r"^FAILED (.*)", output, re.MULTILINE)
+    assert len(failed) == 1 and "changed.ipynb" in failed[0], output
+
+
+def test_the_gradient_cell_can_be_run_twice(capsys):
+    *_, program, logits, gradient = compared(nbformat.read(NOTEBOOKS[2], 4))[:5]
+    namespace, outputs = {"torch": torch, "Circuit": vael_lib.Circuit}, []
+    for cell in program, logits, gradient, gradient:
+        exec(cell.source, namespace)
+        outputs.append(capsys.readouterr().out)
+    assert "digit(1,2): +0.570" in outputs[2] and outputs[3] == outputs[2]
 
 
 def test_a_notebook_runs_alone_under_a_bare_papermill(tmp_path):
-    arguments = NOTEBOOKS[6], "done.ipynb", "-p", "profile", "smoke", "-p", "pretrained", "false"
-    status, output = module("papermill", *arguments, cwd=tmp_path, VAEL_OUT=str(tmp_path / "new"))
+    parameters = [
+        "-p",
+        "profile",
+        "smoke",
+        "-p",
+        "pretrained",
+        "false",
+        "-p",
+        "settings",
+        "steps=2",
+    ]
+    out = tmp_path / "new"
+    status, output = module(
+        "papermill", NOTEBOOKS[12], "done.ipynb", *parameters, cwd=tmp_path, VAEL_OUT=str(out)
+    )
     assert status == 0, output
-    assert len(result_files(tmp_path / "new" / "results", "smoke")) == 3
+    results = read_results(result_files(out / "results", "smoke"))
+    assert set(results["experiment"]) == set(Study("smoke").experiments("12"))
+    assert set(results["steps"]) == {2}
 
 
 def test_a_misspelt_parameter_is_refused_and_the_cell_is_named(tmp_path):
@@ -104,36 +148,3 @@ def test_the_committed_copy_is_executed_compared_and_clean(path):
     outputs = [output for cell in code for output in cell.outputs]
     shown = json.dumps([[o.get("text"), o.get("data", {}).get("text/markdown")] for o in outputs])
     assert not re.search(r"smoke profile|MNIST subset|it/s|step/s|(?<![\w)])/\w+/\w+", shown)
-
-
-def test_the_published_tables_are_those_of_the_results():
-    tables = report.published(read_results(result_files(ROOT / "results", "*")))
-    assert tables["headline"] in (ROOT / "README.md").read_text(encoding="utf-8")
-    page = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
-    assert [name for name, table in tables.items() if table not in page] == []
-
-
-def test_the_results_come_from_todays_settings_and_the_full_data():
-    paths = result_files(ROOT / "results", "*")
-    assert paths
-    profiles = {name: Profile(name) for name in ("quick", "paper")}
-    for result in (json.loads(path.read_text()) for path in paths):
-        config = profiles[result["config"]["profile"]].experiment(
-            result["experiment"], result["seed"]
-        )
-        assert json.loads(config.model_dump_json(exclude_defaults=True)) == result["config"]
-        assert "mario" in config.task or result["provenance"]["data"] == FULL
-
-
-def test_the_shipped_models_fit_in_ten_megabytes():
-    assert 0 < sum(path.stat().st_size for path in PRETRAINED.glob("*/*")) <= 10**7
-
-
-def test_a_verdict_follows_its_results():
-    results = read_results(result_files(ROOT / "results", "quick"))
-    verdicts = []
-    for m_gen in 0.1, 0.99:
-        results.loc[results["experiment"] == "mnist-vael", "m_gen"] = 0.95
-        results.loc[results["experiment"] == "mnist-ccvae", "m_gen"] = m_gen
-        verdicts.append(report.verdicts(results)["Verdict"][0])
-    assert verdicts == ["reproduced", "not reproduced"]

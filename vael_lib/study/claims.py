@@ -76,7 +76,7 @@ def _cost(mnist: Runs, mario: Runs) -> Finding:
         return "no such run", None
     measured = "; ".join(f"{minutes:.0f} minutes and {size:.1f} GB" for minutes, size in used)
     met = bool((used <= 1.25 * np.array([[75, 2], [90, 2.8]])).all())
-    return f"{measured}, counting torch's tensors and not the driver's memory", met
+    return f"{measured}, counting what torch reserved and not CUDA's own memory", met
 
 
 # A claim, the function that judges it, whose docstring is the criterion, and that one's arguments.

@@ -1,0 +1,61 @@
+"""The explorer's widgets, driven without a browser."""
+
+import pytest
+
+import vael_lib
+from vael_lib.study.explorer import Board, Editor
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return vael_lib.load("mnist-vael-plus", "cpu")
+
+
+@pytest.fixture
+def editor(digits, tmp_path):
+    return Editor(digits, count=2, out=tmp_path)
+
+
+def test_leftover_evidence_gives_way_to_a_query_of_the_new_program(editor):
+    editor.text.value = editor.text.value.replace("A * B", "A - B")
+    editor.button.click()
+    assert editor.drawn_for == editor.evidence.value == "product(0)"
+    assert "Drawn for product(0)" in editor.message.value
+
+
+def test_impossible_evidence_leaves_the_images_with_their_own_title(editor):
+    images, editor.evidence.value = editor.images, "product(11)"
+    assert "error" in editor.message.value and not editor.button.disabled
+    assert editor.images is images and editor.drawn_for == "product(24)"
+
+
+def test_the_editor_says_when_it_is_busy(editor):
+    seen = []
+    editor.message.observe(
+        lambda change: seen.append((change.new, editor.button.disabled)), "value"
+    )
+    editor.draw()
+    assert "Working" in seen[0][0] and seen[0][1]
+
+
+def test_the_next_editor_has_the_text_even_if_it_has_a_mistake(editor, digits, tmp_path):
+    editor.text.value = "% café\nok :- (.\n"
+    again = Editor(digits, count=2, out=tmp_path)
+    assert again.text.value == editor.text.value and "line 2" in again.message.value
+    assert ">1\n2\n3<" in again.lines.value and len(again.images) == 2
+
+
+def test_saving_never_overwrites(editor):
+    first, before = editor.save(), editor.text.value
+    editor.text.value += "% more\n"
+    assert (editor.save().read_text(), first.read_text()) == (editor.text.value, before)
+
+
+def test_the_board_tells_a_refusal_from_a_move_and_names_the_target():
+    board = Board(vael_lib.load("mario-vael-plus", "cpu"))
+    board.move("left")
+    assert board.cell == 6 and "Refused" in board.message.value
+    for move in "up", "up", "right", "right":
+        assert "target" not in board.message.value
+        board.move(move)
+    assert board.cell == 2 and "reached the target" in board.message.value

@@ -1,0 +1,91 @@
+"""Tables and verdicts on made-up results, and what figures say about their models."""
+
+import pandas as pd
+import pytest
+
+import vael_lib
+from vael_lib.models.build import build_model
+from vael_lib.models.slots import Slots
+from vael_lib.models.spec import Spec
+from vael_lib.study import figures, plots, report
+
+
+def results(seeds, profile="full", **experiments):
+    """Each experiment's metrics, the same on every seed. In its name, _ is - and __ is a dot."""
+    rows = []
+    for key, metrics in experiments.items():
+        name = key.replace("__", ".").replace("_", "-")
+        task, _, model = name.partition(".")[0].partition("-")
+        about = {"experiment": name, "task": task, "model": model, "profile": profile}
+        about |= {"data": "made up", "hardware": "none", "m_rec": 1, "steps": 1, "cpu_seconds": 1}
+        rows += [about | metrics | {"seed": seed} for seed in range(seeds)]
+    return pd.DataFrame(rows)
+
+
+@pytest.mark.parametrize(
+    ("seeds", "expected"),
+    [
+        (5, ["reproduced", "not reproduced"]),
+        (4, ["indicative: criterion met", "indicative: criterion not met"]),
+    ],
+)
+def test_a_verdict_follows_its_results_and_its_number_of_seeds(seeds, expected):
+    scores = {"mnist_vael": 0.95, "mnist_vael__algorithm1": 0.85, "mnist_ccvae": 0.8}
+    table = report.verdicts(results(seeds, **{k: {"m_gen": v} for k, v in scores.items()}))
+    assert list(table["Verdict"]) == expected
+    assert list(table["Measured"]) == ["0.950 against 0.800", "0.850 against 0.800"]
+
+
+@pytest.mark.parametrize(
+    ("profile", "minutes", "expected"),
+    [("paper", 93, "reproduced"), ("paper", 94, "not reproduced"), ("full", 1, "not testable")],
+)
+def test_the_cost_is_judged_only_in_the_paper_profile_on_a_gpu(profile, minutes, expected):
+    run = {"train_seconds": 60 * minutes, "peak_gpu_bytes": 1e9, "judge_accuracy": 1.0}
+    run |= {"paths": 1.0, "next_frame_error": 0.0}
+    table = report.verdicts(results(5, profile, mnist_vael=run, mario_vael=run))
+    assert table["Verdict"].iloc[-1].startswith(expected)
+
+
+def test_published_tables_hold_the_full_profiles_rows_and_no_others():
+    plus = {"m_gen": 0.99, "recall": 0.7, "real_recall": 0.9, "recall_without_read_back": 0.75}
+    boards = {"sudoku_9x9": 0.96, "sudoku_9x9_unselected": 0.91}
+    full = results(2, mnist_vael_plus=plus, mnist_vael_plus__sudoku=boards)
+    tables = report.published(pd.concat([full, results(1, "quick", mnist_ccvae={"m_gen": 0.5})]))
+    assert "| 2 | n/a | 0.990 ± 0.000 (0.990) | 0.700 ± 0.000 (0.700) |" in tables["headline"]
+    assert "| 2 | 0.960 ± 0.000 (0.960) | unselected clues 0.910 | 0.925 |" in tables["records"]
+    assert "| mnist-vael-plus, without reading back | 2 |  | 0.750 |" in tables["quality"]
+    assert "| real images |  |  | 0.900 |" in tables["quality"]
+    assert "CCVAE" not in tables["headline"] and "Sums" not in tables["records"]
+    assert tables["attributes"].startswith("No results")
+
+
+def texts(figure):
+    return [text.get_text() for axes in figure.axes for text in axes.texts]
+
+
+def test_a_row_of_samples_names_algorithm_1_and_a_fitted_prior():
+    run, names = vael_lib.load("mnist-vael", "cpu"), []
+    run.model.eval()  # load the weights before the settings change
+    for given, components in (True, 0), (False, 8):
+        run.config = run.config.changed(world_given_label=given, prior_components=components)
+        names += [t for t in texts(figures.conditional_samples([run], "", 1)) if "VAEL" in t]
+    assert names == ["VAEL", "VAEL,\nAlgorithm 1\nfitted prior"]
+
+
+def test_the_sample_sheet_shows_each_class_and_each_world_in_its_layout():
+    program = """
+        nn(net, [S], X, [ant, bee, cow]) :: shows(S, X).
+        layout([[a], [b]]).
+        pair :- shows(a, bee), shows(b, ant).
+        query(pair).
+    """
+    layout = Slots.of(vael_lib.Circuit.from_text(program))
+    spec = Spec((1, 16, 16), 2, ("ant", "bee", "cow"), ("pair",), program, layout=layout)
+    run = vael_lib.load("mnist-vael-plus", "cpu")
+    run.config = run.config.changed(taught_per_batch=4)
+    run.model = build_model(run.config, spec).eval()
+    sheet = plots.sample_sheet(run, count=1)
+    assert {"ant", "bee", "cow", "bee\nant"} <= set(texts(sheet))
+    assert "Samples from vael-plus (ours), Eq. 15" in texts(sheet)
+    assert sheet.axes[-1].images[0].get_size() == (32, 16)
