@@ -47,6 +47,11 @@ def test_a_program_without_a_query_takes_its_slots_from_the_evidence():
         load_program(source)
 
 
+def test_a_rule_over_a_list_of_slots_asks_for_a_query():
+    with pytest.raises(VaelError, match="has no query"):
+        load_program("nn(n, [X]) :: lit(X). any(Lamps) :- member(X, Lamps), lit(X).")
+
+
 def test_programs_and_further_goals_compile_once_and_limits_still_apply(compilations):
     for _ in range(2):
         assert Circuit(COINS).log_prob(None, "c").exp().item() == pytest.approx(0.25)

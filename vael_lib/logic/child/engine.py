@@ -80,6 +80,15 @@ class Engine(DefaultEngine):
         return negation.complete()[1]
 
 
+class Scout(Engine):
+    """Gives up where a goal without its arguments starts to invent ever longer lists."""
+
+    def create_context(self, content: Any, *args: Any, **options: Any) -> Any:
+        if self.context_min_var(content) < -200:
+            raise VaelError("The goal has too many variables.")
+        return super().create_context(content, *args, **options)
+
+
 class Database(ClauseDB):
     def resolve_filename(self, filename: Term) -> str:
         """Every way of loading a file comes through here."""

@@ -10,7 +10,7 @@ from problog.logic import And, Clause, Constant, Not, Or, Term, is_ground, term2
 from problog.program import PrologString
 
 from vael_lib.errors import VaelError
-from vael_lib.logic.child.engine import Database, Engine
+from vael_lib.logic.child.engine import Database, Engine, Scout
 from vael_lib.logic.child.formula import Choice, Node
 from vael_lib.logic.child.program import (
     LEARNED,
@@ -28,9 +28,9 @@ GroupKey = tuple[int, tuple[Term, ...]]  # a declaration and its ground inputs
 class Grounder:
     """Grounds goals one by one into a shared formula."""
 
-    def __init__(self, program: Program, libraries: bool) -> None:
+    def __init__(self, program: Program, libraries: bool, engine: type[Engine] = Engine) -> None:
         self.program, self.own_goals = program, True  # until it grounds the caller's
-        self.engine = Engine()
+        self.engine = engine()
         self.database = Database(builtins=self.engine.get_builtins())
         self.database.line_info[0] = program.source.line_info[0]
         for statement in program.statements:
@@ -112,7 +112,7 @@ class Grounder:
         pending = [rule for rule in rules if rule not in called] or list(rules)
         for rule in pending:
             name, _, arity = rule.rpartition("/")
-            scratch = Grounder(program, libraries=True)  # an error leaves the engine unusable
+            scratch = Grounder(program, True, Scout)  # an error leaves the engine unusable
             try:
                 scratch.answers(Term(name, *range(-1, -int(arity) - 1, -1)))
             except (ProbLogError, VaelError, ArithmeticError, TypeError):
