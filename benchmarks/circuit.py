@@ -1,4 +1,4 @@
-"""Time the circuit against KLay, ProbLog and convolutions written by hand.
+"""Time the circuit against KLay, ProbLog and convolutions written by hand, and at scale.
 
     python benchmarks/circuit.py [--out results/benchmarks/circuit.json]
 
@@ -8,22 +8,26 @@ every query and back, on one thread. Sides take turns, and a time is the median 
 
 import argparse
 import json
+import os
 import platform
 import signal
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from importlib.metadata import version
 from pathlib import Path
 
 import circuit_rivals as rivals
+import circuit_scale as scale
 import torch
 
 from vael_lib.logic.circuit import Circuit
 
 ROOT = Path(__file__).parents[1]
 BATCH, ROUNDS = 128, 9
+PACKAGES = "torch", "problog", "pysdd", "python-sat", "klaycircuits"
 PROBLOG_SECONDS = 30  # of CPU time, for ProbLog to compile
 
 SUM = """nn(net, [Slot], D, [0,1,2,3,4,5,6,7,8,9]) :: digit(Slot, D).
@@ -38,20 +42,6 @@ BODIES = {
     "digit first, from the other end": "Slot is 16 - N, digit(Slot, D), sum(M, Rest)",
 }
 
-# In a new process, whose only child is the compiler, so that the peak memory is the compiler's.
-COMPILE = """
-import json, resource, sys, time
-from vael_lib.logic.compiler import compile_text
-from vael_lib.logic.limits import Limits
-start = time.perf_counter()
-compile_text(sys.stdin.read(), Limits())
-usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(json.dumps({
-    "wall_seconds": round(time.perf_counter() - start, 1),
-    "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),
-    "peak_mb": round(usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)),
-}))
-"""
 PROBLOG = f"""
 import signal, sys
 from problog.program import PrologString
@@ -108,13 +98,13 @@ def processor() -> str:
     return names[0] if names else platform.processor()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=ROOT / "out/benchmarks/circuit.json")
-    out = parser.parse_args().out
+def main(out: Path) -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
 
+    compiling = {
+        name: scale.compiling(SUM.format(body=body, digits=16)) for name, body in BODIES.items()
+    }
     milliseconds = {}
     problog_keeps_up = True
     for digits in (2, 4, 8, 16):
@@ -125,28 +115,34 @@ def main() -> None:
         milliseconds[f"sum of {digits}"] = row = race(circuit, others)
         print(f"sum of {digits}", row, flush=True)
     for name in ("mario", "sudoku"):
-        circuit = Circuit.from_file(ROOT / f"vael_lib/programs/{name}.pl")
+        circuit = Circuit.from_file(name)
         others = {"problog": rivals.with_problog(circuit)} if problog_compiles(circuit) else {}
         milliseconds[name] = race(circuit, others)
         print(name, milliseconds[name], flush=True)
 
-    compiling = {}
-    for name, body in BODIES.items():
-        compiling[name] = json.loads(python(COMPILE, SUM.format(body=body, digits=16)))
-        print("16 digits,", name, compiling[name], flush=True)
-
     result = {
         "command": "python benchmarks/circuit.py",
         "hardware": f"{processor()}, one thread",
-        "versions": {name: version(name) for name in ("torch", "problog", "pysdd", "klaycircuits")},
+        "versions": {name: version(name) for name in PACKAGES},
+        "load_average_at_the_end": round(os.getloadavg()[0], 1),
+        "cores": os.cpu_count(),
         "batch": BATCH,
         "problog_compile_limit_cpu_seconds": PROBLOG_SECONDS,
         "forward_and_backward_ms": milliseconds,
         "compile_16_digits": compiling,
+        "long_sums": {digits: scale.long_sum(digits) for digits in (10, 100)},
+        "many_slots": {slots: scale.many_slots(slots) for slots in (22, 220)},
+        "solver": {name: scale.solver(name) for name in ("sudoku_9x9", "colouring")},
+        "solver_on_4x4_sudoku": scale.uniformity(),
     }
     out.parent.mkdir(parents=True, exist_ok=True)
+    print(json.dumps(result, indent=2))
     out.write_text(json.dumps(result, indent=2) + "\n")
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=ROOT / "out/benchmarks/circuit.json")
+    with tempfile.TemporaryDirectory() as cache:  # so that every program is compiled anew
+        os.environ["VAEL_DATA_DIR"] = cache
+        main(parser.parse_args().out)

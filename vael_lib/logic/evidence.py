@@ -57,7 +57,7 @@ class Evidence:
             others = [logits.to(log_p.dtype).log_softmax(0) for logits in learned]
             numbers = torch.cat([*others, join(self.constants, log_p.dtype)])
             table = torch.cat([table, numbers.expand(len(table), -1)], 1)
-        return table.index_select(1, self.columns)
+        return table.T.contiguous().index_select(0, self.columns).T  # passes want the batch last
 
     def evaluate(self, weights: Tensor, maximise: int = 0) -> Pass:
         starts = self.tables.index_select(1, self.rows).index_select(0, self.edges[2])
