@@ -4,6 +4,8 @@ import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from heapq import nsmallest
 
 from vael_lib.errors import VaelError
 from vael_lib.logic.compiler import Compiled, Layer, compile_text
@@ -84,9 +86,7 @@ class Knowledge:
 
     def _nearest(self, compiled: Compiled, before: Conjunction, goal: str) -> list[str]:
         atoms = [atom for atom in compiled.roots if atom.startswith(goal.partition("(")[0] + "(")]
-        atoms = sorted(atoms or compiled.queries, key=lambda atom: _distance(spelling(goal), atom))[
-            :200
-        ]
+        atoms = nsmallest(200, atoms or compiled.queries, key=partial(_distance, spelling(goal)))
         roots = conjoin(compiled, [before], self.limits, atoms).roots[0, 1:]
         return [atom for atom, root in zip(atoms, roots, strict=True) if root][:3]
 

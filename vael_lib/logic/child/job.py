@@ -53,9 +53,8 @@ class Job:
         if self.compiling:
             return self._failure(TooLarge, str(self.limits.exceeded(limit, f"Compiling {what}")))
         cause = messages.busiest_rule(self.grounder) if self.grounder else ""
-        return self._failure(
-            VaelError, f"{self.limits.exceeded(limit, f'Grounding {what}')}{cause}"
-        )
+        error = self.limits.exceeded(limit, f"Grounding {what}")
+        return self._failure(VaelError, f"{cause}{error}")
 
     def _failure(self, kind: type, message: str) -> str:
         return json.dumps({"error": messages.quoted(message, self.text), "kind": kind.__name__})

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from typing import Any
 
 from problog.engine import NonGroundProbabilisticClause, UnknownClause
@@ -37,8 +37,9 @@ def explain(error: Exception, text: str, grounder: Grounder | None) -> str:
     if isinstance(error, RecursionError):
         return "The program nests too deeply. Does a recursion lack a base case?"
     if isinstance(error, VaelError):
-        unbound = grounder and "not ground" in str(error) and slips.lone_variables(grounder.program)
-        return _led(unbound or (), str(error))
+        if grounder and "not ground" in str(error):
+            return _led(slips.lone_variables(grounder.program), str(error))
+        return str(error)
     message = getattr(error, "base_message", str(error)).rstrip(".")
     if isinstance(error, ArithmeticError):
         message = f"Arithmetic failed with {type(error).__name__}: {error.args[-1]}"
@@ -112,21 +113,22 @@ def warnings(program: Program) -> Iterator[str]:
 def busiest_rule(grounder: Grounder) -> str:
     """Why grounding passed a limit."""
     program, calls = grounder.program, grounder.engine.calls.copy()
-    for heads, body in program.written if calls else ():
-        if max(calls, key=calls.__getitem__) in {goal.location for goal in subterms(body)}:
+    busiest = max(calls, key=calls.__getitem__, default=())
+    for heads, body in program.written:
+        if busiest in (goal.location for goal in subterms(body)):
             rule = f"The rule at line {program.line(*heads)}"
             if heads[0].signature in program.reached(heads[0].signature):
-                return f" {rule} did most of the work. Does its recursion have an end?"
+                return f"{rule} did most of the work. Does its recursion have an end? "
             return (
-                f" {rule} tries every combination of its goals' answers. Split it into smaller "
-                "rules, and put each test right after the goal that binds its variables."
+                f"{rule} tries every combination of its goals' answers. Split it into smaller "
+                "rules, and put each test right after the goal that binds its variables. "
             )
     return ""
 
 
 def example_query(program: Program) -> str | None:
     """A query for the last rule that hands its arguments to a network, with those numbered."""
-    groups = {group.heads[0].signature: group.heads[0] for group in program.declarations}
+    groups = program.first_heads
     for (head, *_), body in program.written[::-1]:
         calls = [goal for goal in subterms(body) if goal.signature in groups]
         pairs = (p for c in calls for p in zip(c.args, groups[c.signature].args, strict=True))
@@ -150,13 +152,11 @@ def _last_call(grounder: Grounder) -> tuple[Term, list[str]] | None:
     program = grounder.program
     for goal in subterms(*(body for _, body in program.written)) if node else ():
         if goal.location == node.location and goal.functor == node.functor:
-            heads = [
-                d.heads[0] for d in program.declarations if d.heads[0].signature == goal.signature
-            ]
-            needed = [not arg.is_ground() for arg in (heads[0] if heads else goal).args]
-            needed[: goal.functor == "'is'"] = [False] * (goal.functor == "'is'")
-            pairs = zip(goal.args, node.args, needed, strict=True)
-            return goal, [n for a, b, need in pairs if need for n in _unbound(a, b, context)]
+            # A group's value and the left side of `is` are results, and need no value yet.
+            head = program.first_heads.get(goal.signature, goal)
+            needed = [False, True] if goal.functor == "'is'" else map(variables, head.args)
+            pairs = compress(zip(goal.args, node.args, strict=True), needed)
+            return goal, [name for pair in pairs for name in _unbound(*pair, context)]
     return None
 
 

@@ -47,6 +47,7 @@ class Program:
                 self.statements += self._translated(heads, body)
             except VaelError as error:
                 raise VaelError(f"Line {self.line(*heads, body)}: {error}") from None
+        self.first_heads = {d.heads[0].signature: d.heads[0] for d in self.declarations}
 
     def line(self, *terms: Term | None) -> int:
         """Where the first of the terms starts."""

@@ -23,11 +23,13 @@ def main() -> NoReturn:
     sys.setrecursionlimit(100_000)
     gc.set_threshold(100_000)  # grounding makes many objects, and keeps most
     # PySDD needs some 50 kB of stack for each variable. Only what it touches takes memory.
-    stack = int(min(limits.memory_mb + 8, 2000 if os.name == "posix" else 255)) * 2**20
-    threading.stack_size(stack)
-    _confine(limits, stack)
-    worker = threading.Thread(target=lambda: replies.append(job.answer()), daemon=True)
-    worker.start()
+    for megabytes in 2000, 250, 16:
+        _confine(limits, stack := megabytes * 2**20)
+        with contextlib.suppress(ValueError, RuntimeError):  # more than this system grants
+            threading.stack_size(stack)
+            worker = threading.Thread(target=lambda: replies.append(job.answer()), daemon=True)
+            worker.start()
+            break
     while worker.is_alive() and time.process_time() < limits.seconds:
         if os.name == "posix" and os.getppid() != int(sys.argv[1]):
             os._exit(1)
