@@ -9,8 +9,10 @@ nb_execution_mode = "off"
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 4
 highlight_language = "none"
+suppress_warnings = ["misc.highlighting_failure"]  # a csv block is shown as plain text
 
 html_theme = "furo"
+html_static_path, html_css_files = ["tables.css"], ["tables.css"]
 html_extra_path = ["index.html"]
 html_copy_source = html_show_copyright = False
 

@@ -2,7 +2,7 @@
 
 import html
 import io
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
 from itertools import count as numbers
 from pathlib import Path
@@ -84,7 +84,7 @@ class Editor(Panel):
         self.button.disabled = True
         self.say("Working…")
         try:
-            with redirect_stderr(io.StringIO()) as notes:
+            with redirect_stdout(io.StringIO()) as notes, redirect_stderr(notes):
                 self._compile()
                 evidence = self.evidence.value
                 images = self.run.generate(self.circuit, evidence, self.count, self.seed)
@@ -142,7 +142,7 @@ class Board(Panel):
         self.restart()
 
     def restart(self, _event: object = None) -> None:
-        with redirect_stderr(io.StringIO()):  # the slot map, which is of no use here
+        with redirect_stdout(io.StringIO()) as notes, redirect_stderr(notes):  # hides the slot map
             pair = self.run.generate(evidence=f"at(0, {START})", n=1, seed=self.seed)[0]
         self.start = pair.chunk(2, dim=2)[0]  # every frame takes its scenery from this one
         self.seed += 1
