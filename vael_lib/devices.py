@@ -32,7 +32,7 @@ def pick_device(name: str = "auto") -> torch.device:
     present = {"cpu": 1, "mps": torch.backends.mps.is_available()}.get(kind)
     if int(number or 0) >= (torch.cuda.device_count() if present is None else present):
         raise VaelError(f"This machine has no {name} device that torch can use. Use auto or cpu.")
-    device = torch.device(kind, int(number) if number else None)
+    device = torch.device(kind, int(number)) if number else torch.device(kind)
     if kind == "cuda":
         _try_a_kernel(device)
     return device

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import os
 import socket
 import struct
 import threading
@@ -150,6 +151,15 @@ def test_failed_download_says_why_and_caches_nothing(
     assert SUBSET in notice and reason in notice
     assert not cache.exists()
     assert socket.getdefaulttimeout() is None
+
+
+def test_after_a_failed_download_this_process_and_its_children_keep_the_subset(mirrors):
+    mirrors("403")
+    assert load_digits().source == SUBSET
+    assert os.environ["VAEL_OFFLINE"] == "1"
+    mirrors("good")
+    mnist_source._load.cache_clear()  # as in a new process
+    assert load_digits().source == SUBSET
 
 
 def test_damaged_cache_fetches_only_the_damaged_file(mirrors, cache):

@@ -66,10 +66,11 @@ def run_in_processes(jobs: list[Job], workers: list[torch.device], report: Repor
     try:
         start_more()
         while running:
-            for reader in wait(list(running)):
+            ready: list[Any] = wait(list(running))
+            for reader in ready:
                 job, device, process = running[reader]
                 try:
-                    news = reader.recv()  # type: ignore[union-attr]
+                    news = reader.recv()
                 except EOFError:
                     news = VaelError("Its process died. The same command resumes it.")
                 if isinstance(news, tuple):

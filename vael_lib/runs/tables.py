@@ -1,6 +1,7 @@
 """Writing tables for a spreadsheet and for a report. Text stays text in both."""
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -47,6 +48,6 @@ def _flat(table: pd.DataFrame) -> pd.DataFrame:
     return flat.set_axis([" ".join(map(str, name)).strip() for name in names], axis=1)
 
 
-def _as_text(cell: object) -> object:
+def _as_text(cell: Any) -> Any:
     """A spreadsheet would run a cell that starts like a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell

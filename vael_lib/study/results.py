@@ -39,10 +39,10 @@ def read_results(paths: Iterable[Path]) -> pd.DataFrame:
 def published(*names: str) -> pd.DataFrame:
     """The shipped results of some experiments, or of all: the full profile's where it has them."""
     every = read_results(result_files(shipped("results"), "*")).assign(shipped=True)
-    known, parts = dict(list(every.groupby("experiment"))), []
+    known, parts = {str(name): rows for name, rows in every.groupby("experiment")}, []
     for name in names or known:
         if name not in known:
-            raise VaelError(f"No results ship for {name!r}.{did_you_mean(name, map(str, known))}")
+            raise VaelError(f"No results ship for {name!r}.{did_you_mean(name, known)}")
         full = known[name]["profile"] == "full"
         parts.append(known[name][full] if full.any() else known[name])
     return pd.concat(parts, ignore_index=True)
