@@ -52,7 +52,7 @@ class Profile:
         if self.name.lower().endswith(".toml"):
             path = Path(self.name).expanduser().resolve()
             self.name, own = str(path), read_toml(path, "profile")
-            self.label = f"{own.setdefault('extends', 'base')}+{path.stem}"
+            self.label = f"{own.setdefault('extends', 'quick')}+{path.stem}"
             self.tables = _checked(own, path)
         elif self.name in PROFILES:
             self.tables = Tables(**_extended({"extends": self.name}))
