@@ -13,7 +13,7 @@ SPREAD = rf"^(?:n/a|(?P<mean>{NUMBER})(?: ± (?P<std>{NUMBER}))?(?: \((?P<worst>
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     """A column of "0.95 ± 0.01 (0.93)" becomes three of numbers: NAME, NAME_std and NAME_worst."""
-    columns = []
+    columns: list[Any] = []
     for name, column in _flat(table).items():
         cells = column.dropna().astype(str)
         if pd.api.types.is_numeric_dtype(column) or not cells.str.match(SPREAD).all():
