@@ -8,13 +8,13 @@ from pandas import DataFrame as Runs  # of one experiment, a row for each seed
 
 # The numbers in docs/deviations.md that a claim rests on: in the paper profile, and in the others.
 DEVIATIONS = {
-    "1": ("9; for CCVAE also 4", "9, 10, 11; for CCVAE also 4, 13"),
-    "1b": ("9; for CCVAE also 4", "9, 10, 11; for CCVAE also 4, 13"),
-    "2": ("6, 9", "6, 9, 10, 11"),
-    "3": ("6, 9", "6, 9, 10, 11"),
-    "4": ("2; paths as in 7", "2, 10, 11, 12; paths as in 7"),
-    "5": ("2; for CCVAE also 4", "2, 10, 11, 12; for CCVAE also 4, 13"),
-    "6": ("9; for CCVAE also 4", "9, 10, 11; for CCVAE also 4, 13"),
+    "1": ("9; for CCVAE also 4", "9, 11, 12, 13; for CCVAE also 4, 15"),
+    "1b": ("9; for CCVAE also 4", "9, 11, 12, 13; for CCVAE also 4, 15"),
+    "2": ("6, 9", "6, 9, 11, 12, 13"),
+    "3": ("6, 9", "6, 9, 11, 12, 13"),
+    "4": ("2; paths as in 7", "2, 11, 12, 14; paths as in 7"),
+    "5": ("2; for CCVAE also 4", "2, 11, 12, 14; for CCVAE also 4, 15"),
+    "6": ("9, 10; for CCVAE also 4", "9 to 13; for CCVAE also 4, 15"),
     "7": ("8", "8"),
     "8": ("9", ""),
 }
