@@ -13,6 +13,7 @@ from pathlib import Path
 import nbformat
 
 from vael_lib.errors import VaelError
+from vael_lib.files import read_tensors, write_tensors
 from vael_lib.runs import run_folder
 from vael_lib.runs.jobs import Job
 from vael_lib.runs.launch import jobs_for, run_all
@@ -67,7 +68,10 @@ def results(study: Study, _: argparse.Namespace) -> None:
 
 
 def models(study: Study, _: argparse.Namespace) -> None:
-    """Replace the shipped models by the first seed of each experiment in the list `shipped`."""
+    """Replace the shipped models by the first seed of each experiment in the list `shipped`.
+
+    Their layers are stored in half precision, to keep the package small.
+    """
     names = study.profile.tables.shipped
     runs = dict(finished(Study("full", study.seeds[0], study.out), names))
     if len(runs) < len(names):
@@ -76,8 +80,11 @@ def models(study: Study, _: argparse.Namespace) -> None:
     for name, run in runs.items():
         (folder := PRETRAINED / name).mkdir(parents=True)
         run_folder.write_config(folder, run.config, *run_folder.read_config(run.folder)[1:])
-        for file in run_folder.WEIGHTS, run_folder.HISTORY, run_folder.METRICS:
+        for file in run_folder.HISTORY, run_folder.METRICS:
             shutil.copy(run.folder / file, folder)
+        weights, notes = read_tensors(run.folder / run_folder.WEIGHTS)
+        layers = {k: v.half() for k, v in weights.items() if k.endswith("weight") and v.ndim > 1}
+        write_tensors(folder / run_folder.WEIGHTS, weights | layers, notes)
 
 
 def figures(study: Study, _: argparse.Namespace) -> None:
