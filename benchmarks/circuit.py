@@ -26,9 +26,9 @@ import torch
 from vael_lib.logic.circuit import Circuit
 
 ROOT = Path(__file__).parents[1]
-BATCH, ROUNDS = 128, 9
+BATCH, ROUNDS = 128, 7
 PACKAGES = "torch", "problog", "pysdd", "python-sat", "klaycircuits"
-PROBLOG_SECONDS = 30  # of CPU time, for ProbLog to compile
+PROBLOG_SECONDS = 10  # of CPU time, for ProbLog to compile
 
 SUM = """nn(net, [Slot], D, [0,1,2,3,4,5,6,7,8,9]) :: digit(Slot, D).
 sum(0, 0).
@@ -105,6 +105,15 @@ def main(out: Path) -> None:
     compiling = {
         name: scale.compiling(SUM.format(body=body, digits=16)) for name, body in BODIES.items()
     }
+    large = {
+        "compile_16_digits": compiling,
+        "long_sums": {digits: scale.long_sum(digits) for digits in (10, 100)},
+        "many_slots": {slots: scale.many_slots(slots) for slots in (22, 220)},
+        "solver": {name: scale.solver(name) for name in ("sudoku_9x9", "colouring")},
+        "solver_on_4x4_sudoku": scale.uniformity(),
+    }
+    print(json.dumps(large, indent=2), flush=True)
+
     milliseconds = {}
     problog_keeps_up = True
     for digits in (2, 4, 8, 16):
@@ -129,14 +138,9 @@ def main(out: Path) -> None:
         "batch": BATCH,
         "problog_compile_limit_cpu_seconds": PROBLOG_SECONDS,
         "forward_and_backward_ms": milliseconds,
-        "compile_16_digits": compiling,
-        "long_sums": {digits: scale.long_sum(digits) for digits in (10, 100)},
-        "many_slots": {slots: scale.many_slots(slots) for slots in (22, 220)},
-        "solver": {name: scale.solver(name) for name in ("sudoku_9x9", "colouring")},
-        "solver_on_4x4_sudoku": scale.uniformity(),
+        **large,
     }
     out.parent.mkdir(parents=True, exist_ok=True)
-    print(json.dumps(result, indent=2))
     out.write_text(json.dumps(result, indent=2) + "\n")
 
 

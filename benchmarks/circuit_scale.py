@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import statistics
 import subprocess
 import sys
@@ -50,7 +51,8 @@ def seconds(work: Callable[[], object], times: int = 1) -> list[float]:
 
 def long_sum(digits: int) -> dict[str, float]:
     """long_sum.pl for longer numbers, with a training set of labels and a step on four rows."""
-    source = source_of("long_sum").replace("4", "{n}").replace("+ 3", "+ {n} - 1").format(n=digits)
+    source = re.sub(r"(?<=[ (])4", str(digits), source_of("long_sum"))
+    source = source.replace("+ 3", f"+ {digits - 1}")
     result, circuit, rng = compiling(source), Circuit(source), random.Random(0)
     totals = (rng.randrange(10**digits) + rng.randrange(10**digits) for _ in range(ROWS))
     labels = [

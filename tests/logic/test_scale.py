@@ -1,6 +1,7 @@
 """Deep programs, and programs that are small only in the right order of layers."""
 
 import random
+import re
 
 import pytest
 import torch
@@ -50,7 +51,7 @@ def test_a_deep_program_does_not_overflow_the_stack():
 
 
 def test_long_sums_grow_linearly_and_their_labels_share_tables():
-    source = source_of("long_sum").replace("+ 3", "+ 14").replace("4", "15").replace("115", "14")
+    source = re.sub(r"(?<=[ (])4", "15", source_of("long_sum")).replace("+ 3", "+ 14")
     circuit, rng = Circuit(source), random.Random(0)
     assert len(compile_text(source, Limits()).node_layer) < 70 * 15  # 12,000 from the other end
     totals = [rng.randrange(10**15) + rng.randrange(10**15) for _ in range(2000)]

@@ -253,8 +253,8 @@ class Circuit(LogicModule):
         """log P(query | literals) as [B, queries]."""
         rows, shared = self._query_pass(literals, logits.device)
         if not (given := self._knowledge.program.given + literals):
-            return settle(shared(rows.weights(self._log_softmax(logits), self.learned))[:, 1:])
-        values = shared(rows.weights(self._within(logits, rows), self.learned))
+            return settle(shared(rows.table(self._log_softmax(logits), self.learned)))
+        values = shared(rows.table(self._within(logits, rows), self.learned))
         if not values.is_meta and (values[:, 0] * torch.finfo(values.dtype).eps < -0.01).any():
             raise VaelError(
                 f"The logits all but rule out the evidence {text.show(given)}, so probabilities "
@@ -269,5 +269,9 @@ class Circuit(LogicModule):
         if not literals and device in self._query_passes:
             return self._query_passes[device]
         diagram = self._knowledge.diagram([literals], queries=self.queries)
-        found = self._tabulate(diagram, (literals,), [0]).to(device), SharedPass(diagram, device)
+        rows = self._tabulate(diagram, (literals,), [0])
+        roots = (
+            diagram.roots[0] if self._knowledge.program.given + literals else diagram.roots[0, 1:]
+        )
+        found = rows.to(device), SharedPass(diagram, rows.columns.numpy(), roots, device)
         return found if literals else self._query_passes.setdefault(device, found)

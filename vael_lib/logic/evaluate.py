@@ -119,38 +119,42 @@ class SharedPass:
     Where many nodes have one way on, as in a puzzle, they go first and skip the sum.
     """
 
-    def __init__(self, diagram: Diagram, device: torch.device) -> None:
-        self.arities = [len(layer.outcomes) for layer in diagram.layers]
-        self.steps: list[tuple[Tensor, Tensor]] = []  # children [plain], then [outcomes, others]
-        place, end, rows = np.arange(2), sum(self.arities), [np.zeros(0, dtype=np.int64)]
+    def __init__(
+        self, diagram: Diagram, columns: np.ndarray, roots: np.ndarray, device: torch.device
+    ) -> None:
+        """`columns` says where each outcome of each layer is in the table of weights."""
+        place, own = np.arange(2), columns
+        children, rows = [], []  # for each layer from the bottom up: plain nodes, then the others
         for table in reversed(diagram.children()):
-            table, end = place[table], end - table.shape[1]
-            passing = (table == table[:, :1]).all(axis=1)  # its outcomes' probabilities sum to 1
-            plain = passing | (np.count_nonzero(table, axis=1) == 1)
+            table, (own, layer) = place[table], np.split(own, [-table.shape[1]])
+            passing = (table == table[:, :1]).all(axis=1) & (table[:, 0] > 0)
+            plain = passing | (np.count_nonzero(table, axis=1) < 2)
             plain &= plain.mean() > 1 / 3
-            rows.append(np.where(passing, sum(self.arities), end + table.argmax(axis=1))[plain])
             place = np.argsort(np.argsort(~plain, kind="stable"))
-            parts = table[plain].max(axis=1), table[~plain].T.copy()
-            self.steps.append(
-                (torch.tensor(parts[0]).to(device), torch.tensor(parts[1]).to(device))
-            )
-        self.plain_weights = torch.tensor(np.concatenate(rows), device=device)
-        self.roots = torch.tensor(place[diagram.roots[0]], device=device)
+            children += [table[plain].max(axis=1), table[~plain].T.ravel()]
+            # Where every outcome leads to the same node, their probabilities sum to 1: row -1.
+            rows += [np.where(passing, -1, layer[table.argmax(axis=1)])[plain], layer]
+        self.sizes, flat = [len(part) for part in rows], np.concatenate([own[:0], *rows])
+        self.padding = int((flat < 0).any())
+        self.rows, self.roots, *self.children = (
+            torch.tensor(part, device=device)
+            for part in (flat + self.padding, place[roots], *children)
+        )
 
-    def __call__(self, weights: Tensor) -> Tensor:
-        """The log-probabilities [B, roots], for normalised weights [B, outcomes]."""
-        table = torch.nn.functional.pad(weights.T * math.log2(math.e), (0, 0, 0, 1)).contiguous()
-        plain_weights = table.index_select(0, self.plain_weights)
-        plain_weights = plain_weights.split([len(plain) for plain, _ in self.steps])
-        layer_weights = table[:, None].split([*self.arities, 1])[-2::-1]
-        values = _leaves(weights)[:, None].expand(2, len(weights))  # [nodes, B], to the base 2
-        for (plain, others), own, weight in zip(
-            self.steps, plain_weights, layer_weights, strict=True
-        ):
-            parts = [values.index_select(0, plain).add_(own)] if len(plain) else []
-            if others.numel():
-                terms = values.index_select(0, others.flatten()).unflatten(0, others.shape) + weight
+    def __call__(self, table: Tensor) -> Tensor:
+        """The log-probabilities [B, roots], for a table [rows, B] of normalised weights."""
+        if self.padding:
+            table = torch.nn.functional.pad(table, (0, 0, 1, 0))
+        weights = table.index_select(0, self.rows).mul_(math.log2(math.e)).split(self.sizes)
+        values = _leaves(table)[:, None].expand(2, table.shape[1])  # [nodes, B], to the base 2
+        for n in range(0, len(weights), 2):
+            (plain, others), parts = self.children[n : n + 2], []
+            if len(plain):
+                parts.append(values.index_select(0, plain).add_(weights[n]))
+            if len(others):
+                terms = values.index_select(0, others).unflatten(0, (self.sizes[n + 1], -1))
+                terms = terms + weights[n + 1].unsqueeze(1)
                 top = terms.detach().amax(0)
                 parts.append(terms.sub_(top).exp2_().sum(0).log2().add_(top))
             values = torch.cat(parts) if len(parts) > 1 else parts[0]
-        return values.index_select(0, self.roots).T * math.log(2)
+        return values.index_select(0, self.roots).mul_(math.log(2)).T

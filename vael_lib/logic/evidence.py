@@ -1,6 +1,6 @@
 """Evidence, compiled to index tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,7 +30,7 @@ class Evidence:
     tables: Tensor  # [layers, conjunctions]: where a table starts in `children`
     possible: Tensor  # [conjunctions]
     allowed: Tensor  # [conjunctions, groups, outcomes]: whether some world has that outcome
-    columns: Tensor  # where each outcome of each layer is in `weights`' table
+    columns: Tensor  # where each outcome of each layer is in `table`
     facts: Tensor  # where each fact is among the layers' outcomes
     constants: Tensor  # `split` log-probabilities of the fixed layers' outcomes
     likelihood: Tensor | None  # `split` log P(conjunction | world), for a small program
@@ -50,14 +50,18 @@ class Evidence:
         fields = vars(self).items()
         return Evidence(**{k: v.to(device) if isinstance(v, Tensor) else v for k, v in fields})
 
-    def weights(self, log_p: Tensor, learned: Sequence[Tensor]) -> Tensor:
-        """The log-probabilities [B, outcomes] of all layers, from the groups' [B, groups, most]."""
-        table = log_p.flatten(1)
-        if len(self.layers) > log_p.shape[1]:
-            others = [logits.to(log_p.dtype).log_softmax(0) for logits in learned]
-            numbers = torch.cat([*others, join(self.constants, log_p.dtype)])
-            table = torch.cat([table, numbers.expand(len(table), -1)], 1)
-        return table.T.contiguous().index_select(0, self.columns).T  # passes want the batch last
+    def table(self, log_p: Tensor, learned: Iterable[Tensor]) -> Tensor:
+        """Log-probabilities [rows, B]: of the groups, then of the parameters, then fixed ones."""
+        table = log_p.flatten(1).T.contiguous()
+        if len(self.layers) == log_p.shape[1]:
+            return table
+        others = [logits.to(log_p.dtype).log_softmax(0) for logits in learned]
+        numbers = torch.cat([*others, join(self.constants, log_p.dtype)])
+        return torch.cat([table, numbers[:, None].expand(-1, len(log_p))])
+
+    def weights(self, log_p: Tensor, learned: Iterable[Tensor]) -> Tensor:
+        """The log-probabilities [B, outcomes] of all layers, end to end."""
+        return self.table(log_p, learned).index_select(0, self.columns).T
 
     def evaluate(self, weights: Tensor, maximise: int = 0) -> Pass:
         starts = self.tables.index_select(1, self.rows).index_select(0, self.edges[2])
