@@ -7,6 +7,7 @@ outputs. nbval itself runs the notebooks that score the shipped models.
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -81,7 +82,9 @@ def test_nbval_accepts_the_shipped_models_and_notices_other_weights(executed, tm
     (cell,) = (c for c in compared(notebook) if "pixel error" in c.source)
     cell.source = cell.source.replace('load(name, "cpu")', 'load("mario-vael-plus", "cpu")')
     nbformat.write(notebook, tmp_path / "changed.ipynb")
-    status, output = nbval(*series.notebooks("0,6,9"), "changed.ipynb", cwd=tmp_path)
+    for path in series.notebooks("0,6,9"):
+        shutil.copy(path, tmp_path)
+    status, output = nbval(".", cwd=tmp_path)
     assert status == 1 and "Cell outputs differ" in output
     failed = re.findall(r"^FAILED (.*)", output, re.MULTILINE)
     assert len(failed) == 1 and "changed.ipynb" in failed[0], output

@@ -14,7 +14,7 @@ from vael_lib.errors import VaelError
 from vael_lib.files import out_dir, write_atomically
 from vael_lib.logic.circuit import Circuit
 from vael_lib.logic.limits import Limits
-from vael_lib.logic.programs import load_program
+from vael_lib.logic.programs import Solver, load_program
 from vael_lib.runs.run import Run
 from vael_lib.runs.sheets import png
 from vael_lib.tasks.task import program
@@ -50,7 +50,7 @@ class Editor(Panel):
     def __init__(self, run: Run, count: int = 16, out: str | Path | None = None) -> None:
         self.run, self.count, self.seed = run, count, 0
         self.draft = out_dir(out) / "explorer" / "draft.pl"
-        self.circuit: Circuit | None = None
+        self.circuit: Circuit | Solver | None = None
         self.images, self.drawn_for = torch.empty(0), ""  # the last success, and its evidence
         self.text = widgets.Textarea(program("multiplication"), layout={"flex": "1"})
         self.lines = widgets.HTML(layout={"flex": "none"})
