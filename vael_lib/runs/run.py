@@ -15,7 +15,7 @@ from vael_lib.errors import VaelError, did_you_mean
 from vael_lib.files import PACKAGE, damaged, read_tensors
 from vael_lib.logic.circuit import Circuit
 from vael_lib.logic.limits import Limits
-from vael_lib.logic.programs import load_program
+from vael_lib.logic.programs import Solver, load_program
 from vael_lib.models import restyle
 from vael_lib.models.autoencoder import Autoencoder
 from vael_lib.models.build import build_model
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 PRETRAINED = PACKAGE / "pretrained"
 MAX_PIXELS = 500_000_000  # in the result of one call: 2 GB of float32
 
-Program = Circuit | Path | str | None
+Program = Circuit | Solver | Path | str | None
 Terms = str | Sequence[str] | None
 
 
@@ -207,7 +207,7 @@ class Run:
         else:
             rules = model.rules
             if program is not None:
-                rules = model.bind(load_program(program, self._limits))
+                rules = model.bind(load_program(program, self._limits, evidence=[given]))
             heads = tuple(head for group in rules.circuit.groups for head in group)
             reading = Reading(rules.circuit.queries, heads)
             for tiles in self._batches(images, rules.map):
@@ -233,7 +233,7 @@ class Run:
         rules, given = self._vael.rules, _terms(evidence)
         if program is not None:
             rules = self._vael.bind(
-                load_program(program, self._limits, drawing=True, evidence=given)
+                load_program(program, self._limits, drawing=True, evidence=[given])
             )
         if rules.circuit.source == self._spec.program:
             given += _terms(self._spec.constraint)

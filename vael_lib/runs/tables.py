@@ -16,7 +16,8 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
     columns: list[Any] = []
     for name, column in _flat(table).items():
         cells = column.dropna().astype(str)
-        if pd.api.types.is_numeric_dtype(column) or not cells.str.match(SPREAD).all():
+        plain = cells.empty or pd.api.types.is_numeric_dtype(column)
+        if plain or not cells.str.match(SPREAD).all():
             columns.append(column.map(_as_text).rename(_as_text(name)))
         else:
             parts = cells.str.extract(SPREAD).astype(float).reindex(column.index)

@@ -37,15 +37,20 @@ def read_results(paths: Iterable[Path]) -> pd.DataFrame:
 
 
 def published(*names: str) -> pd.DataFrame:
-    """The shipped results of some experiments, or of all: the full profile's where it has them."""
-    every = read_results(result_files(shipped("results"), "*")).assign(shipped=True)
-    known, parts = {str(name): rows for name, rows in every.groupby("experiment")}, []
-    for name in names or known:
-        if name not in known:
+    """The shipped results of some experiments, or of all.
+
+    The first release's notebooks name experiments that the full profile lacks. They get that
+    release's results, which their stamp tells apart as those of the quick profile.
+    """
+    folder = shipped("results")
+    paths = [] if names else result_files(folder, "*")
+    for name in names:
+        found = result_files(folder, "*", name) or result_files(folder / "first-release", "*", name)
+        if not found:
+            known = read_results(result_files(folder, "*"))["experiment"].unique()
             raise VaelError(f"No results ship for {name!r}.{did_you_mean(name, known)}")
-        full = known[name]["profile"] == "full"
-        parts.append(known[name][full] if full.any() else known[name])
-    return pd.concat(parts, ignore_index=True)
+        paths += found
+    return read_results(paths).assign(shipped=True)
 
 
 def is_shipped(results: pd.DataFrame) -> pd.Series:
