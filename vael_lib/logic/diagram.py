@@ -80,7 +80,7 @@ def conjoin(
         at = following[picks]
 
     # From the bottom up, drop the dead ends, and merge the nodes that have the same children.
-    merged, tables = states.any(axis=1)[frontiers].astype(np.int64), []
+    merged, tables = (states[frontiers, 0] > 0).astype(np.int64), []
     all_picks = np.zeros((len(steps), len(rows)), dtype=np.int64)
     for index in reversed(range(len(steps))):
         table, picks = steps.pop()
@@ -168,9 +168,9 @@ def _renumbered(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's distinct values in order, padded with zeros, and each entry's place among them."""
     order = rows.argsort(axis=1)
     ordered = np.take_along_axis(rows, order, axis=1)
-    ranks = np.cumsum(np.diff(ordered, axis=1, prepend=0) > 0, axis=1)
+    ranks = np.cumsum(np.diff(ordered, axis=1, prepend=0) > 0, axis=1, dtype=np.int64)
     values = np.zeros((len(rows), ranks.max() + 1), dtype=np.int64)
-    places = np.empty_like(ranks)
+    places = np.empty_like(order)
     np.put_along_axis(values, ranks, ordered, axis=1)
     np.put_along_axis(places, order, ranks, axis=1)
     return values, places

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -48,7 +49,8 @@ class Evidence:
         if self.rows.device == torch.device(device):
             return self
         fields = vars(self).items()
-        return Evidence(**{k: v.to(device) if isinstance(v, Tensor) else v for k, v in fields})
+        moved: dict[str, Any] = {k: v.to(device) for k, v in fields if isinstance(v, Tensor)}
+        return replace(self, **moved)
 
     def table(self, log_p: Tensor, learned: Iterable[Tensor]) -> Tensor:
         """Log-probabilities [rows, B]: of the groups, then of the parameters, then fixed ones."""
@@ -97,7 +99,7 @@ def tabulate(
         starts[index], size = size + picks * len(places), size + tables.size
         if layer.group is not None:
             start, first_fact[layer.group] = layer.group * most, len(columns)
-            allowed[:, layer.group, : len(layer.outcomes)] = tables.any(axis=1)[picks]
+            allowed[:, layer.group, : len(layer.outcomes)] = tables.max(axis=1)[picks] > 0
         elif layer.parameter is not None:
             start = parameters[layer.parameter]
         else:

@@ -42,7 +42,8 @@ class Search:
         with _IN_USE, self._limited(sat := _solver(self.program, self.rules)):
             if not sat.solve_limited(self.clues, expect_interrupt=True):
                 raise self._impossible(sat.get_core() or [])
-            world, model = [], sat.get_model()
+            world: list[int] = []
+            model = sat.get_model()
             for ranking in rankings:
                 for variable in ranking:
                     if model[variable - 1] > 0:
