@@ -56,9 +56,20 @@ def trainer_without(profile: str, experiment: str, *tricks: type) -> Trainer:
 
 def step(profile: str, experiment: str) -> dict[str, float]:
     cases = {"kit": (), **{f"without {t.__name__}": (t,) for t in TRICKS}, "stock": TRICKS}
-    return milliseconds(
-        {name: trainer_without(profile, experiment, *own).advance for name, own in cases.items()}
+    trainers = {name: trainer_without(profile, experiment, *own) for name, own in cases.items()}
+    model, labels = (
+        trainers["kit"].model,
+        trainers["kit"].train.labels[: trainers["kit"].batch_size],
     )
+    logits = torch.randn(len(labels), 2, len(model.spec.classes), requires_grad=True)
+
+    def circuit() -> None:
+        evidence = model.evidence(labels)
+        world = model.rules.sample(logits, evidence)
+        (model.rules.log_prob(logits, evidence).sum() + (world * logits).sum()).backward()
+
+    steps = {name: trainer.advance for name, trainer in trainers.items()}
+    return milliseconds(steps | {"the circuit alone": circuit})
 
 
 def read() -> dict[str, float]:
