@@ -95,16 +95,17 @@ def _generation(
 ) -> dict[str, Any]:
     """m_gen, and the quality of the samples. A model that reads back is also scored without."""
     metrics = _samples(model, task, split, rules, judge)
-    if isinstance(model, VAEL) and (threshold := model.config.read_back):
+    config = model.config
+    if isinstance(model, VAEL) and config.read_back and config.per_slot and not config.tie_style:
         plain = copy.copy(model)
-        plain.config = model.config.changed(read_back=0.0)
+        plain.config = config.changed(read_back=0.0)
         first = _samples(plain, task, split, rules, judge)
         for key in first.keys() & {"m_gen", "m_gen_strong", "precision", "recall"}:
             metrics[f"{key}_without_read_back"] = first[key]
         labels = some(split, rows_at_once(model.spec)).labels.to(model.device)
         world = model.imagine(model.rules, model.evidence(labels), len(labels))
         logits = model.read(plain.paint(model.rules, world))[0]
-        metrics["redrawn"] = _share(plus.confidence(model.rules, logits, world) < threshold)
+        metrics["redrawn"] = _share(plus.confidence(model.rules, logits, world) < config.read_back)
     return dict(sorted(metrics.items()))
 
 
