@@ -5,10 +5,10 @@ import torch
 
 from vael_lib import Circuit
 from vael_lib.models.rules import Rules
-from vael_lib.training.profile import Profile
 from vael_lib.tasks import mario, mnist
 from vael_lib.tasks.catalog import BUILT_IN, load_task
 from vael_lib.tasks.task import program
+from vael_lib.training.profile import Profile
 
 
 def splits(task):
