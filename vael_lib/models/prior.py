@@ -9,6 +9,8 @@ from torch.nn import functional as F
 
 from vael_lib.config import Config
 
+CARRIED = 0.7  # of a style, where each class has its own prior and others' codes fit it loosely
+
 
 class NormalPrior(nn.Module):
     """p(z) = N(0, 1), whatever the symbol."""
@@ -61,7 +63,8 @@ class MixturePrior(NormalPrior):
 
     def carry(self, z: Tensor, source: Tensor, target: Tensor, share: float = 1.0) -> Tensor:
         """A code fits its own symbol. Another takes over only its offset from its class's mean."""
-        offset = share * self.spread * (z - self.centre(source))
+        share *= CARRIED if self.per_class else self.spread
+        offset = share * (z - self.centre(source))
         return torch.where((source == target)[..., None], z, self.centre(target) + offset)
 
     def centre(self, symbols: Tensor) -> Tensor:

@@ -128,7 +128,8 @@ class Study:
         text = self._stamp(source)
         write_csv(self.out / "tables" / f"{name}.csv", table)
         write_latex(self.out / "tables" / f"{name}.tex", table, text)
-        with pd.option_context("display.width", 200, "display.max_colwidth", None):
+        whole = "display.max_columns", None, "display.max_colwidth", None
+        with pd.option_context("display.width", 200, *whole):
             display(table.round(3), Markdown("*" + re.sub(r"([\\*_$<`[])", r"\\\1", text) + "*"))
 
     def show(self, figure: Figure, source: Source, name: str | None = None) -> None:
