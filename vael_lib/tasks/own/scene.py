@@ -78,7 +78,8 @@ class Scene:
 def _compile(program: Program, limits: Limits | None) -> Circuit:
     """A circuit of our own, on the CPU, whose groups can all be slots."""
     if isinstance(program, Circuit):
-        program, limits = program.source, limits or program.limits
+        limits = limits or program.limits
+        program = program.source
     circuit = load_program(program, limits or DEFAULT_LIMITS)
     name = "The program" if is_text(program) else program
     if not circuit.groups:
