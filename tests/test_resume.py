@@ -208,10 +208,8 @@ def test_a_non_finite_loss_is_named_and_the_last_good_state_stays(bits, undistur
 
 
 def work_and_die_once(*arguments):
-    out = Path(os.environ["VAEL_OUT"])
-
     def hook(trainer):
-        config = trainer.config
+        config, out = trainer.config, Path(os.environ["VAEL_OUT"])  # the fork server's may be older
         if (config.seed, trainer.step) == (0, STOP) and not (out / "died").exists():
             (out / "died").touch()
             kill()

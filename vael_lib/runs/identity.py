@@ -56,6 +56,5 @@ def _own(part: object) -> str:
         for member in filter(inspect.isfunction, vars(kind).values()):
             with suppress(OSError):  # a notebook keeps the source of methods, but not of classes
                 sources.append(inspect.getsource(member))
-    return checksum(
-        [repr(part), *sources, *(value.double() for value in part.state_dict().values())]
-    )
+    weights = (w.double() for w in part.state_dict().values() if not nn.parameter.is_lazy(w))
+    return checksum([repr(part), *sources, *weights])

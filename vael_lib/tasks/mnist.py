@@ -85,7 +85,7 @@ def long_sums(fraction: float, length: int = LENGTH) -> Task:
     known, unseen = (
         torch.stack(pool.split(2 * length)[: len(pool) // (2 * length)]) for pool in (known, unseen)
     )
-    held = max(1, len(known) // 30)
+    held = max(2, len(known) // 30)
     least = max(2, 32 // length)
     parts = [
         rows[: max(least, round(fraction * len(rows)))]
