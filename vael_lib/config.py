@@ -69,6 +69,7 @@ class Config(BaseModel):
     mc_samples: Annotated[int, Field(gt=0, le=1000)] = 1
 
     # Our aids to training
+    pixel_bias: Annotated[float, Field(ge=-10, le=10)] = 0.0
     world_first: Annotated[float, Field(ge=0, le=0.8)] = 0.0
     swap_style: bool = False
     augment: Weight = 0.0
@@ -92,6 +93,7 @@ class Config(BaseModel):
     steps_between: tuple[Size, Size] | None = None
     batch_size: Size = 30
     lr: Rate = 1e-3
+    optimiser: Literal["adam", "muon"] = "adam"
     schedule: Literal["constant", "one-cycle"] = "constant"
     weight_decay: Weight = 0.0
     validations: Size | None = None

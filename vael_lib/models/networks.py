@@ -76,6 +76,7 @@ def decoder(config: Config, image: Shape, inputs: int, own: nn.Module | None = N
         shape = shapes[i]
         if i > 0:
             layers += _after(config, nn.BatchNorm2d(shape[0]), dropout=count < 2)
+    layers[-1].get_parameter("bias").detach().add_(config.pixel_bias)
     return Network(config, layers).to(memory_format=torch.channels_last)
 
 
@@ -109,7 +110,7 @@ def _upsample(source: Shape, target: Shape, kernel: int, stride: int, padding: i
     and an odd one pads its output (Table 3).
     """
     rows, columns = (target[d] - (source[d] - 1) * stride + 2 * padding - kernel for d in (1, 2))
-    layer = PixelLayer if target[0] <= 3 else nn.ConvTranspose2d
+    layer = PixelLayer if target[0] == 1 else nn.ConvTranspose2d
     if kernel % 2 == 0:
         size = (kernel + rows, kernel + columns)
         return layer(source[0], target[0], size, stride, padding)

@@ -31,7 +31,7 @@ class ChannelsLast(nn.Module):
 class PixelLayer(nn.ConvTranspose2d):
     """A transposed convolution computed as a plain one and a pixel shuffle.
 
-    The result is the same, and with one or three output channels it comes several times sooner.
+    The result is the same, and with one output channel it comes sooner.
     """
 
     def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:

@@ -31,7 +31,8 @@ def scoring_key(config: Config, judge: object) -> str:
 
 def code_key() -> str:
     """Covers the source of the models and of the training loop."""
-    paths = [*sorted((PACKAGE / "models").rglob("*.py")), PACKAGE / "training" / "loop.py"]
+    paths = sorted((PACKAGE / "models").rglob("*.py"))
+    paths += [PACKAGE / "training" / name for name in ("loop.py", "muon.py")]
     return checksum(_bare(path.read_text(encoding="utf-8")) for path in paths)[:12]
 
 

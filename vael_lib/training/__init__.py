@@ -1,5 +1,9 @@
-"""Profiles of settings, and the one training loop."""
 
-from vael_lib.training.loop import spec_of
 
-__all__ = ["spec_of"]
+from vael_lib.models.spec import Spec
+from vael_lib.tasks.task import Task
+
+
+def spec_of(task: Task) -> Spec:
+    """`task.spec`, as the first release's notebooks ask for it."""
+    return task.spec

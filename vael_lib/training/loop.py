@@ -21,6 +21,7 @@ from vael_lib.models.build import build_model
 from vael_lib.models.spec import Spec
 from vael_lib.randomness import rng_state, seeded, set_rng_state
 from vael_lib.tasks.task import Split, Task
+from vael_lib.training.muon import Muon
 
 SAVE_SECONDS = 8.0  # between saves, unless a save costs more than a sixtieth of that
 NOTES = ("step", "seconds", "cpu_seconds", "history")  # the state that is not tensors
@@ -28,10 +29,6 @@ PRIOR_TILES = 30_000  # at most, to fit a prior on
 PIXELS_AT_ONCE = 1_000_000  # outside training, to bound memory
 
 Watch = Callable[["Trainer"], None]
-
-
-def spec_of(task: Task) -> Spec:
-    return task.spec
 
 
 def total_steps(config: Config, task: Task) -> int:
@@ -56,8 +53,15 @@ def batches(split: Split, model: Autoencoder) -> list[Split]:
     return [split[start : start + size] for start in range(0, len(split), size)]
 
 
+def _optimiser(model: Autoencoder, config: Config) -> torch.optim.Optimizer:
+    lr, decay = config.lr, config.weight_decay
+    if config.optimiser == "muon":
+        return Muon(model, lr, decay)
+    return torch.optim.AdamW(model.parameters(), lr, weight_decay=decay, fused=True)
+
+
 class Trainer:
-    """Adam on the model's weighted terms, keeping the weights that validate best."""
+    """Minimises the model's weighted terms, keeping the weights that validate best."""
 
     def __init__(
         self,
@@ -79,9 +83,7 @@ class Trainer:
         self.model = build_model(config, task.spec, encoder, decoder).to(device)
         self.train, self.taught = task.train.to(device), task.taught.to(device)
         self.val = some(task.val, config.val_images).to(device)
-        self.optimiser = torch.optim.AdamW(
-            self.model.parameters(), config.lr, weight_decay=config.weight_decay, fused=True
-        )
+        self.optimiser = _optimiser(self.model, config)
         if config.compile:
             for network in self.model.encoder, self.model.decoder:
                 network.compile(mode="reduce-overhead" if device.type == "cuda" else None)
@@ -108,7 +110,7 @@ class Trainer:
                     self._restore(state_file)
                 self._loop(state_file, watch)
             self.model.load_state_dict(self.best)
-            self.finish()
+            self._fit_prior()
         finally:
             torch.set_num_threads(threads)
         return self.model
@@ -130,7 +132,7 @@ class Trainer:
                 self._save(state_file)
                 save_at = now + max(SAVE_SECONDS, 60 * (time.perf_counter() - now))
 
-    def finish(self) -> None:
+    def _fit_prior(self) -> None:
         """Leave training mode, and fit the prior if it is one that learns."""
         if not self.model.eval().prior.fitted:
             return
@@ -239,7 +241,7 @@ class Trainer:
         state = self.optimiser.state_dict()
         for i, parameter in enumerate(self.model.parameters()):
             if moments := parts.get(f"adam{i}"):  # fused Adam needs the parameter's own layout
-                for name in "exp_avg", "exp_avg_sq":
+                for name in moments.keys() - {"step"}:
                     moments[name] = torch.empty_like(parameter).copy_(moments[name])
                 state["state"][i] = moments
         self.optimiser.load_state_dict(state)

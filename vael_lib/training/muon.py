@@ -1,0 +1,55 @@
+"""Muon (Jordan et al., 2024), with which vael-plus learns more from each step.
+
+torch's own takes no convolutions, and works in bfloat16, which is slow on most CPUs.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vael_lib.models.autoencoder import Autoencoder
+
+MOMENTUM = 0.9
+POLYNOMIAL = 3.4445, -4.775, 2.0315  # each use of it takes every singular value toward 1
+ROUNDS = 4
+ADAM_SIZE = 0.2  # about the root mean square of Adam's steps, so that both can share a rate
+
+
+class Muon(torch.optim.AdamW):
+    """Moves hidden layers' weights along their orthogonalised momentum, and the rest by AdamW."""
+
+    def __init__(self, model: Autoencoder, lr: float, weight_decay: float) -> None:
+        super().__init__(model.parameters(), lr, weight_decay=weight_decay, fused=True)
+        encoder, decoder = (
+            [weight for weight in network.parameters() if weight.ndim > 1]
+            for network in (model.encoder, model.decoder)
+        )
+        self.hidden = encoder[1:-1] + decoder[:-1]
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:
+        lr, decay = (self.param_groups[0][key] for key in ("lr", "weight_decay"))
+        for weight in self.hidden:
+            if weight.grad is None:
+                continue
+            if not (state := self.state[weight]):
+                state |= {"step": torch.zeros(()), "exp_avg": torch.zeros_like(weight)}
+            momentum = state["exp_avg"].lerp_(weight.grad, 1 - MOMENTUM)
+            direction = orthogonalised(weight.grad.lerp(momentum, MOMENTUM).flatten(1))
+            size = lr * ADAM_SIZE * max(direction.shape) ** 0.5
+            weight.mul_(1 - lr * decay).sub_(direction.reshape(weight.shape), alpha=size)
+            weight.grad = None  # so AdamW passes it by
+        super().step(closure)
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """The same singular vectors, with singular values near 1, by a Newton-Schulz iteration."""
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    a, b, c = POLYNOMIAL
+    matrix = matrix / (matrix.norm() + 1e-7)
+    for _ in range(ROUNDS):
+        gram = matrix @ matrix.T
+        matrix = matrix.addmm(gram.addmm(gram, gram, beta=b, alpha=c), matrix, beta=a)
+    return matrix
