@@ -66,10 +66,12 @@ def train_until(fate, arguments):
 def test_a_stopped_run_ends_with_the_same_bits(
     fate, model, status, message, bits, undisturbed, tmp_path, monkeypatch
 ):
-    config, log = tiny(bits, model, augment=1, prior_components=2), tmp_path / "log"
+    settings = {"augment": 1, "prior_components": 2}
+    settings["optimiser"] = "muon" if model == "vael-plus" else "adam"
+    config, log = tiny(bits, model, **settings), tmp_path / "log"
     expected = undisturbed(config)
     command = ["train", bits, "--model", model, "--out", tmp_path, *OPTIONS]
-    command += ["--set=augment=1", "--set=prior_components=2"]
+    command += [f"--set={key}={value}" for key, value in settings.items()]
     with rigs.process(log, train_until, fate, command) as child:
         assert rigs.status(child) == status, log.read_text()
     assert message in log.read_text()

@@ -13,6 +13,7 @@ from vael_lib.models.speed import Dropout, PixelLayer
 from vael_lib.tasks import judges
 from vael_lib.tasks.catalog import load_task
 from vael_lib.training.loop import Trainer
+from vael_lib.training.muon import orthogonalised
 from vael_lib.training.profile import Profile
 
 BLANK = Config(task="", model="vael", profile="")
@@ -154,3 +155,21 @@ def test_the_fitted_prior_draws_each_class_where_its_codes_lie(per_class):
         drawn = prior.sample(torch.ones(2000, dtype=torch.long))
         assert (drawn.mean().item(), drawn.std().item()) == pytest.approx((20, spread), abs=0.1)
     assert prior.sample(torch.tensor([2])).isfinite().all()  # a class that it never saw
+
+
+def test_pixel_bias_sets_the_brightness_of_an_untrained_decoder():
+    config, task = paper("mnist-vael")
+    for bias, brightness in (0.0, 0.5), (-2.0, 0.12):
+        torch.manual_seed(0)
+        model = build_model(config.changed(width=16, pixel_bias=bias), task.spec).eval()
+        drawn = model.generate(torch.arange(19))
+        assert drawn.mean().item() == pytest.approx(brightness, abs=0.06)
+
+
+@pytest.mark.parametrize("shape", [(8, 40), (40, 8)])
+def test_muons_step_keeps_the_singular_vectors_and_evens_out_their_values(shape):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    values = left.T @ orthogonalised(left * torch.logspace(0, 1.5, 8) @ right) @ right.T
+    assert torch.allclose(values, values.diag().diag(), atol=1e-4)
+    assert 0.65 < values.diag().min() <= values.diag().max() < 1.25

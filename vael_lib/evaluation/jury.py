@@ -50,7 +50,6 @@ def checked(judge: Reader, task: Task) -> Reader:
             )
         return seen.float().unflatten(0, images.shape[:-3])
 
-    read(task.val[:2].images())
     return read
 
 

@@ -99,7 +99,7 @@ def _generation(
     if isinstance(model, VAEL) and config.read_back and config.per_slot and not config.tie_style:
         plain = copy.copy(model)
         plain.config = config.changed(read_back=0.0)
-        first = _samples(plain, task, split, rules, judge)
+        first = _samples(plain, task, split, rules, judge, beside_real=False)
         for key in first.keys() & {"m_gen", "m_gen_strong", "precision", "recall"}:
             metrics[f"{key}_without_read_back"] = first[key]
         labels = some(split, rows_at_once(model.spec)).labels.to(model.device)
@@ -110,7 +110,12 @@ def _generation(
 
 
 def _samples(
-    model: Autoencoder, task: Task, split: Split, rules: Rules, judge: Reader
+    model: Autoencoder,
+    task: Task,
+    split: Split,
+    rules: Rules,
+    judge: Reader,
+    beside_real: bool = True,
 ) -> dict[str, Any]:
     samples = max(1, model.config.samples * 2 // max(2, model.spec.slots))
     labels = (
@@ -132,10 +137,11 @@ def _samples(
     if strong:
         real = some(split, max(1, samples // 2))
         drawn = generate(model, real.labels)  # so that both sets hold the same labels
-        other = some(task.train, len(real)).images()
-        for prefix, images in ("", drawn), ("real_", other):
-            quality = sample_quality.compare(images, real.images(), strong)
-            metrics |= {prefix + name: value for name, value in quality.items()}
+        metrics |= sample_quality.compare(drawn, real.images(), strong)
+        if beside_real:
+            other = some(task.train, len(real)).images()
+            quality = sample_quality.compare(other, real.images(), strong)
+            metrics |= {f"real_{name}": value for name, value in quality.items()}
         if task.policy:
             metrics["scenery_error"] = sample_quality.nearest_error(drawn[:128, 0], split.tiles)
     return metrics

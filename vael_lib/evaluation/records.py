@@ -116,7 +116,7 @@ def solved(
     """The share of completed pictures, clues' pixels and all, that the judge reads as valid."""
     boards = []
     for number in range(count):
-        with seeded(number):
+        with seeded(model.config.seed * count + number):  # each seed's model gets other boards
             image, missing = puzzle(rules, digits, clues[number % len(clues)])
             on_device = image.to(model.device), missing.to(model.device)
             drawn = restyle.complete(model, rules, ["ok"], *on_device)[0].cpu()

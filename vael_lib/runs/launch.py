@@ -137,7 +137,8 @@ class Launch:
                 endings = pool.run_here(jobs, self.here, self._progress.update)
             else:
                 endings = pool.run_in_processes(jobs, self.workers, self._progress.update)
-            self._endings = self._stack.enter_context(closing(endings))
+                next(endings)  # they train while the caller does what needs none of them
+            self._endings = filter(None, self._stack.enter_context(closing(endings)))
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,20 +1,22 @@
 """From a user's pictures to a model's slots, and back."""
 
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Iterator, Sequence, Sized
+from itertools import chain, groupby, islice
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.utils.data import Dataset
 
 from vael_lib.errors import VaelError
 from vael_lib.models.slots import Slots, cut, join
 from vael_lib.models.spec import Shape, Spec, looks
 from vael_lib.runs.progress import say
 from vael_lib.runs.sheets import GAP
-from vael_lib.tasks.images import Picture, cut_tiles
+from vael_lib.tasks.images import Picture, as_pixels, cut_tiles
+from vael_lib.training.loop import PIXELS_AT_ONCE
 
 Grid = tuple[int, int]  # rows and columns
 STRETCH = 0.08  # how far a picture's proportions may be off
@@ -23,6 +25,39 @@ BLANK = 0.02  # the contrast below which a slot shows nothing
 
 def name_of(image: Any) -> str:
     return str(image) if isinstance(image, str) or hasattr(image, "suffix") else "The image"
+
+
+def batches(images: Any, spec: Spec, slots: Slots) -> Iterator[Tensor]:
+    """An array, a list or a data set of whole pictures, in pieces [B, slots, C, H, W]."""
+    if isinstance(images, str) or not any(hasattr(images, n) for n in ("__getitem__", "__iter__")):
+        raise VaelError("read takes a batch of images. Put one in a list, or use predict.")
+    size = max(1, PIXELS_AT_ONCE // (len(slots) * torch.Size(spec.tile).numel()))
+    for names, pixels in _stacks(images, spec.tile[0], size):
+        grid = grids(pixels[0], spec.tile, slots, names[0])[0]
+        tiles = tiles_of(pixels, grid, spec.tile)[:, : len(slots)]
+        warn_if_unusual(tiles, spec, names)
+        yield tiles
+
+
+def _stacks(images: Any, channels: int, size: int) -> Iterator[tuple[Sequence[str], Tensor]]:
+    """The names and the bytes [B, C, H, W] of up to `size` neighbours with the same shape."""
+    shape = images.shape if isinstance(images, Tensor | np.ndarray) else ()
+    if len(shape) == 4 and shape[1] == channels and all(shape):
+        for start in range(0, len(images), size):  # each piece converts as one tall picture
+            tall = images[start : start + size].swapaxes(0, 1).reshape(channels, -1, shape[3])
+            pixels = as_pixels(tall, channels).unflatten(1, (-1, shape[2])).swapaxes(0, 1)
+            yield [name_of(images)] * len(pixels), pixels
+        return
+    if len(shape) == 3 and channels == len(images) > 1:
+        images = [images]  # one colour image, not three grey ones
+    if isinstance(images, Sized) and isinstance(images, Dataset):
+        images = map(images.__getitem__, range(len(images)))
+    items = (item[0] if isinstance(item, tuple | list) else item for item in images)
+    named = ((name_of(image), as_pixels(image, channels)) for image in items)
+    for _, alike in groupby(named, lambda pair: pair[1].shape):
+        while batch := list(islice(alike, size)):
+            names, each = zip(*batch, strict=True)
+            yield names, torch.stack(each)
 
 
 def grids(pixels: Tensor, tile: Shape, slots: Slots, name: str, part: bool = False) -> list[Grid]:

@@ -22,7 +22,7 @@ from vael_lib.runs.jobs import Job, Outcome, describe
 from vael_lib.runs.progress import Rows, reporter
 
 Report = Callable[[Job, int, Rows], None]
-Endings = Generator[tuple[Job, Outcome], None, None]
+Endings = Generator[tuple[Job, Outcome] | None, None, None]
 CPU_WORKERS = 8  # at most, by default
 RUNS_PER_GPU = 4  # one of these small models leaves a GPU mostly idle
 
@@ -50,7 +50,10 @@ def run_here(jobs: list[Job], device: torch.device, report: Report) -> Endings:
 
 
 def run_in_processes(jobs: list[Job], workers: list[torch.device], report: Report) -> Endings:
-    """Each run in a process of its own, so that none can harm another."""
+    """Each run in a process of its own, so that none can harm another.
+
+    It first yields None, once the first runs have started.
+    """
     context, waiting, idle = process_context(), list(jobs), workers[::-1]
     running: dict[Any, tuple[Job, torch.device, Any]] = {}  # by the pipe that it reports on
 
@@ -65,6 +68,7 @@ def run_in_processes(jobs: list[Job], workers: list[torch.device], report: Repor
 
     try:
         start_more()
+        yield None
         while running:
             ready: list[Any] = wait(list(running))
             for reader in ready:

@@ -1,6 +1,8 @@
 """What a model reads in images: labels, their probabilities, and the symbols behind them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
@@ -29,7 +31,8 @@ class Reading:
     labels: list[str] = field(default_factory=list)
     confidence: list[float] = field(default_factory=list)  # each label's probability
     symbols: list[tuple[str, ...]] = field(default_factory=list)
-    _tables: list[tuple[Tensor, Tensor]] = field(default_factory=list, repr=False)
+    _probabilities: list[Tensor] = field(default_factory=list, repr=False)
+    _marginals: list[Callable[[], Tensor]] = field(default_factory=list, repr=False)  # on demand
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -40,25 +43,20 @@ class Reading:
     @property
     def probabilities(self) -> "DataFrame":
         """The probability of each query: images x queries."""
-        return self._table(0, self.queries)
+        return _table(self._probabilities, self.queries)
 
     @property
     def marginals(self) -> "DataFrame":
         """The probability of each fact, such as digit(0,7): images x facts."""
-        return self._table(1, self.facts)
-
-    def _table(self, which: int, columns: tuple[str, ...]) -> "DataFrame":
-        from pandas import DataFrame
-
-        rows = torch.cat([tables[which] for tables in self._tables])
-        return DataFrame(rows.cpu().numpy(), columns=list(columns))
+        return _table([part() for part in self._marginals], self.facts)
 
     def add_classes(self, log_p: Tensor) -> None:
         """Add images that a plain classifier has read."""
         self.labels += [self.queries[k] for k in log_p.argmax(1).tolist()]
         self.confidence += log_p.amax(1).exp().tolist()
         self.symbols += [()] * len(log_p)
-        self._tables.append((log_p.exp(), log_p[:, :0]))
+        self._probabilities.append(log_p.exp())
+        self._marginals.append(partial(torch.empty, len(log_p), 0))
 
     def add(self, logits: Tensor, rules: Rules, given: list[str], spec: Spec, own: bool) -> None:
         """Add images by their fact logits. `own` says that the rules are those of training."""
@@ -80,13 +78,22 @@ class Reading:
                 for name in names
             ]
             labels = [names[k] for k in torch.stack(scores, 1).argmax(1).tolist()]
-        rows = circuit.condition([[*given, label] if label else given for label in labels])
+        places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
+        rows = circuit.condition([[*given, label] if label else given for label in places])
+        rows = rows[torch.tensor([places[label] for label in labels], device=facts.device)]
         symbols = rules.symbols(rules.most_likely(logits, rows)).tolist()
         values = [name.partition("=")[2] if rules.attributes else name for name in spec.classes]
         self.labels += labels
         self.confidence += (circuit.log_prob(facts, rows) - total).exp().tolist()
         self.symbols += [tuple(values[k] for k in row) for row in symbols]
-        self._tables.append((log_q.exp(), circuit.marginals(facts, evidence)))
+        self._probabilities.append(log_q.exp())
+        self._marginals.append(partial(circuit.marginals, facts, evidence))
+
+
+def _table(parts: list[Tensor], columns: tuple[str, ...]) -> "DataFrame":
+    from pandas import DataFrame
+
+    return DataFrame(torch.cat(parts).numpy(force=True), columns=list(columns))
 
 
 def _log_joint(rules: Rules, facts: Tensor, terms: list[str]) -> Tensor:

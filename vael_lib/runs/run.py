@@ -1,14 +1,12 @@
 """A trained model as users hold it: load one, give it a program, get images."""
 
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data import Dataset
 
 from vael_lib.devices import pick_device
 from vael_lib.errors import VaelError, did_you_mean
@@ -202,16 +200,17 @@ class Run:
                 raise VaelError("CCVAE cannot take a program or evidence. Use a VAEL run.")
             reading = Reading(spec.labels)
             with seeded(0):
-                for tiles in self._batches(images, spec.map):
-                    reading.add_classes(model.predict(tiles))
+                for tiles in pictures.batches(images, spec, spec.map):
+                    reading.add_classes(model.predict(tiles.to(self._device)))
         else:
             rules = model.rules
             if program is not None:
                 rules = model.bind(load_program(program, self._limits, evidence=[given]))
             heads = tuple(head for group in rules.circuit.groups for head in group)
             reading = Reading(rules.circuit.queries, heads)
-            for tiles in self._batches(images, rules.map):
-                reading.add(model.read(tiles)[0], rules, given, spec, own=program is None)
+            for tiles in pictures.batches(images, spec, rules.map):
+                logits = model.read(tiles.to(self._device))[0]
+                reading.add(logits, rules, given, spec, own=program is None)
         if not len(reading):
             raise VaelError("There is no image to read.")
         return reading
@@ -264,28 +263,6 @@ class Run:
 
     def _pixels(self, image: Picture) -> Tensor:
         return as_pixels(image, self._spec.tile[0])
-
-    def _batches(self, images: Any, slots: Slots) -> Iterator[Tensor]:
-        """Whole pictures as [B, slots, C, H, W]."""
-        tile = self._spec.tile
-        if isinstance(images, str) or not hasattr(images, "__getitem__") + hasattr(
-            images, "__iter__"
-        ):
-            raise VaelError("read takes a batch of images. Put one in a list, or use predict.")
-        if getattr(images, "ndim", 4) == 3 and tile[0] == len(images) > 1:
-            images = [images]  # one colour image, not three grey ones
-        if isinstance(images, Sized) and isinstance(images, Dataset):
-            images = map(images.__getitem__, range(len(images)))
-        items = (item[0] if isinstance(item, tuple | list) else item for item in images)
-        named = ((pictures.name_of(image), self._pixels(image)) for image in items)
-        size = max(1, PIXELS_AT_ONCE // (len(slots) * torch.Size(tile).numel()))
-        for _, alike in groupby(named, lambda pair: pair[1].shape):
-            while batch := list(islice(alike, size)):
-                names, pixels = zip(*batch, strict=True)
-                grid = pictures.grids(pixels[0], tile, slots, names[0])[0]
-                tiles = pictures.tiles_of(torch.stack(pixels), grid, tile)[:, : len(slots)]
-                pictures.warn_if_unusual(tiles, self._spec, names)
-                yield tiles.to(self._device)
 
     def _part(self, image: Picture, slots: Slots) -> tuple[Tensor, pictures.Grid]:
         """The tiles [1, slots, C, H, W] of a picture that may have any number, and their grid.

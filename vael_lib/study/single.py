@@ -53,7 +53,7 @@ def train(
     if isinstance(task, Task) and budget.settings.keys() & {"data_fraction", "images_per_pair"}:
         raise VaelError("A Task is used as it is: leave out data_fraction and images_per_pair.")
     if judge is not None:
-        jury.checked(judge, data)  # a wrong one is refused before training
+        jury.checked(judge, data)(data.val[:2].images())  # a wrong one is refused before training
     for sentence in budget.unused(config):
         say(f"Warning: {sentence}")
     say(data.spec.map.describe(Circuit.from_text(data.program, data.limits)))

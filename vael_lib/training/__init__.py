@@ -1,5 +1,3 @@
-
-
 from vael_lib.models.spec import Spec
 from vael_lib.tasks.task import Task
 
