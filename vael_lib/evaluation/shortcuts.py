@@ -63,8 +63,9 @@ class Shortcuts:
             return "\n".join([*lines, "No other map of the symbols fits.", self.assumes])
         lines.append(f"To leave only the truth, give true symbols for {', '.join(self.to_label)}.")
         if self.to_label_one_to_one != self.to_label:
-            fewer = ", ".join(self.to_label_one_to_one) or "the labels alone"
-            lines.append(f"If the model must use every symbol, {fewer} will do.")
+            fewer = ", ".join(self.to_label_one_to_one)
+            enough = f"true symbols for {fewer}" if fewer else "the labels alone"
+            lines.append(f"If the model must use every symbol, {enough} are enough.")
         return "\n".join([*lines, self.assumes])
 
 
