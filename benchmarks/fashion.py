@@ -1,6 +1,6 @@
 """The defaults for a user's data, on three Fashion-MNIST garments labelled with their total price.
 
-The peer is the same model with a plain recipe: a small latent, no term on features, 1,000 steps.
+The peer is the same model with a plain recipe: three layers, Adam, a small latent and 1,000 steps.
 Set VAEL_FASHION_DIR to a folder with Fashion-MNIST's gzipped files.
 """
 
@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import vael_lib
+from vael_lib.config import Config
 from vael_lib.files import write_json
 
 IMAGES = 8000
@@ -23,8 +24,19 @@ costs(Slot, P) :- garment(Slot, G), price(G, P).
 total(T) :- costs(0, A), costs(1, B), costs(2, C), T is A + B + C.
 query(total(_)).
 """
-PLAIN = {"steps": 1000, "z": 10, "w_kl_z": 0.006, "w_features": 0, "read_back": 0, "augment": 0}
-PLAIN |= {"prior_components": 128, "prior_per_class": False}
+PLAIN = {
+    "layers": Config.model_fields["layers"].default,
+    "optimiser": "adam",
+    "weight_decay": 0.1,
+    "steps": 1000,
+    "z": 10,
+    "w_rec": 0.05,
+    "w_kl_z": 0.006,
+    "w_features": 0,
+    "prior_components": 128,
+    "prior_per_class": False,
+    "read_back": 0,
+}
 SCORES = ["concept_accuracy", "m_class", "m_gen", "judge_accuracy", "precision", "recall"]
 SCORES += ["real_recall", "sharpness", "real_sharpness", "steps", "cpu_seconds", "provenance"]
 
