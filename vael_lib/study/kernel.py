@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 import matplotlib
+import torch
 from ipykernel.kernelapp import IPKernelApp
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpec
@@ -55,6 +56,7 @@ class _AsPopen:
 
 def _serve(argv: list[str], env: dict[str, str]) -> None:
     settle_in(env)
+    torch.set_num_threads(1)  # the other cores are training, and threads that wait for one spin
     matplotlib.rcParams["backend"] = "module://matplotlib_inline.backend_inline"
     IPKernelApp.launch_instance(argv)
     os._exit(0)
