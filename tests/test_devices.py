@@ -69,7 +69,8 @@ def test_a_step_reads_no_value_and_stays_on_the_device(step):
     with Strays() as strays:
         trainer.advance()
     assert strays.found == []
-    assert all(parameter.grad.is_meta for parameter in trainer.model.parameters())
+    state = trainer.optimiser.state  # only a parameter that had a gradient has a momentum
+    assert all(state[parameter]["exp_avg"].is_meta for parameter in trainer.model.parameters())
 
 
 @pytest.mark.usefixtures("fused_adam_on_meta")
