@@ -54,6 +54,7 @@ benchmarks: setup  ## rewrites results/benchmarks/
 	$(BIN)/python benchmarks/circuit.py --out results/benchmarks/circuit.json
 	$(BIN)/python benchmarks/step.py
 	$(BIN)/python benchmarks/startup.py --series
+	$(BIN)/python benchmarks/fashion.py
 
 site: setup  ## the notebooks and docs as a static site, in out/site/
 	$(INSTALL) --editable '.[site]'

@@ -15,6 +15,11 @@ __all__ = ["OPERATIONS", "swapped", "verdicts"]
 MODELS = ("ccvae", "vael", "vael-plus")
 HEADLINE = [f"{task}-{model}" for task in ("mnist", "mario") for model in MODELS]
 DIGITS = ["mnist-ccvae", "mnist-vael.algorithm1", "mnist-vael", "mnist-vael-plus"]
+DRAWS = [
+    f"mnist-vael{draw}{aids}"
+    for aids in (".unaided", ".unaided.dark", "")
+    for draw in (".algorithm1", "")
+]
 CLAIMS = list(dict.fromkeys([*HEADLINE, *JUDGED]))
 TASKS = {"mnist": "2digit MNIST", "mario": "Mario"}
 CONCEPTS = ["concept_accuracy", "concept_accuracy_up_to_swap"]
@@ -138,6 +143,7 @@ def published(results: pd.DataFrame) -> dict[str, str]:
     scores = "m_class", "m_gen", *CONCEPTS
     tables = {
         "headline": (headline, among(full, [*DIGITS, *HEADLINE])),
+        "draws": (listing("m_class", "m_gen", CONCEPTS[1]), among(full, DRAWS)),
         "verdicts": (verdicts, among(full, JUDGED)),
         "quality": (lambda rows: quality(rows).reset_index(), among(full, DIGITS)),
         "data_efficiency": (listing("train_images", "steps", *scores), among(full, sizes)),
