@@ -41,7 +41,7 @@ def batches(images: Any, spec: Spec, slots: Slots) -> Iterator[Tensor]:
 
 def _stacks(images: Any, channels: int, size: int) -> Iterator[tuple[Sequence[str], Tensor]]:
     """The names and the bytes [B, C, H, W] of up to `size` neighbours with the same shape."""
-    shape = images.shape if isinstance(images, Tensor | np.ndarray) else ()
+    shape: Sequence[int] = images.shape if isinstance(images, Tensor | np.ndarray) else ()
     if len(shape) == 4 and shape[1] == channels and all(shape):
         for start in range(0, len(images), size):  # each piece converts as one tall picture
             tall = images[start : start + size].swapaxes(0, 1).reshape(channels, -1, shape[3])

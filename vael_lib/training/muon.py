@@ -28,7 +28,7 @@ class Muon(torch.optim.AdamW):
         self.hidden = encoder[1:-1] + decoder[:-1]
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         lr, decay = (self.param_groups[0][key] for key in ("lr", "weight_decay"))
         for weight in self.hidden:
             if weight.grad is None:
@@ -40,7 +40,7 @@ class Muon(torch.optim.AdamW):
             size = lr * ADAM_SIZE * max(direction.shape) ** 0.5
             weight.mul_(1 - lr * decay).sub_(direction.reshape(weight.shape), alpha=size)
             weight.grad = None  # so AdamW passes it by
-        super().step(closure)
+        return super().step(closure)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
