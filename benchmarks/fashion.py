@@ -6,6 +6,7 @@ Set VAEL_FASHION_DIR to a folder with Fashion-MNIST's gzipped files.
 
 import gzip
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,8 @@ def baskets() -> vael_lib.Task:
 
 
 if __name__ == "__main__":
+    if "VAEL_FASHION_DIR" not in os.environ:
+        sys.exit("Set VAEL_FASHION_DIR to a folder with Fashion-MNIST's gzipped files.")
     task, rows = baskets(), {}
     for name, settings in ("defaults", {}), ("plain", PLAIN):
         run = vael_lib.train(task, "vael-plus", profile="quick", settings=settings)

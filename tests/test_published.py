@@ -78,3 +78,12 @@ def test_the_results_come_from_todays_settings_and_the_full_data():
         config = profile.experiment(result["experiment"], result["seed"])
         assert json.loads(config.model_dump_json(exclude_defaults=True)) == result["config"]
         assert config.task.startswith(("mario", "shapes")) or result["provenance"]["data"] == FULL
+
+
+def test_the_garments_table_is_that_of_the_benchmark():
+    rows = json.loads((ROOT / "results" / "benchmarks" / "fashion.json").read_text())
+    page = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
+    scores = "{concept_accuracy:.3f} | {m_gen:.3f} | {recall:.3f} | {sharpness:.3f}"
+    for title, name in ("The defaults", "defaults"), ("Plain", "plain"):
+        assert f"| {title} | {scores} | {{cpu_seconds:.0f}} |".format(**rows[name]) in page
+    assert "| {real_recall:.3f} | {real_sharpness:.3f} |".format(**rows["defaults"]) in page
