@@ -80,6 +80,13 @@ def test_the_results_come_from_todays_settings_and_the_full_data():
         assert config.task.startswith(("mario", "shapes")) or result["provenance"]["data"] == FULL
 
 
+def test_the_results_are_exactly_the_runs_of_the_full_profile():
+    full = Profile("full")
+    names = {name for names in full.tables.experiments.values() for name in names}
+    wanted = {f"full-{name}-seed{seed}.json" for name in names for seed in full.seeds_of(name)}
+    assert {path.name for path in result_files(ROOT / "results", "full")} == wanted
+
+
 def test_the_garments_table_is_that_of_the_benchmark():
     rows = json.loads((ROOT / "results" / "benchmarks" / "fashion.json").read_text())
     page = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
