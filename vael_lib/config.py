@@ -71,6 +71,7 @@ class Config(BaseModel):
     # Our aids to training
     pixel_bias: Annotated[float, Field(ge=-10, le=10)] = 0.0
     world_first: Annotated[float, Field(ge=0, le=0.8)] = 0.0
+    world_first_within: Size | None = None
     swap_style: bool = False
     augment: Weight = 0.0
     augment_share: Annotated[float, Field(ge=0, le=1)] = 1.0
@@ -99,6 +100,7 @@ class Config(BaseModel):
     validations: Size | None = None
     val_images: Size | None = None
     mixed_precision: bool = True
+    cpu_bfloat16: bool = False
     compile: bool = False
 
     # Evaluation
@@ -146,6 +148,7 @@ _NEEDS = {
     "tie_style": "per_slot",
     "read_back": "per_slot",
     "augment_share": "augment",
+    "world_first_within": "world_first",
     "prior_per_class": "prior_components",
     "prior_spread": "prior_components",
 }

@@ -20,14 +20,16 @@ class Network(nn.Sequential):
     def __init__(self, config: Config, layers: list[nn.Module]) -> None:
         super().__init__(*layers)
         self.mixed_precision, self.compiled = config.mixed_precision, config.compile
+        self.cpu_bfloat16 = config.cpu_bfloat16
 
     def __call__(self, x: Tensor) -> Tensor:
         y = super().__call__(x)
         return y.clone() if self.compiled else y  # a CUDA graph's next call reuses its outputs
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda and self.mixed_precision and torch.cuda.is_bf16_supported(False):
-            with torch.autocast("cuda", torch.bfloat16):
+        on_gpu = x.is_cuda and self.mixed_precision and torch.cuda.is_bf16_supported(False)
+        if on_gpu or (x.is_cpu and self.cpu_bfloat16):
+            with torch.autocast(x.device.type, torch.bfloat16):
                 return super().forward(x).float()
         return super().forward(x)
 

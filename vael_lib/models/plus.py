@@ -73,7 +73,8 @@ def style(z: Tensor, config: Config, stage: Stage) -> Tensor:
     if config.swap_style:
         z = z.roll(1, 1)
     if config.world_first:
-        z = z * min(1.0, max(0.0, (stage.step / stage.steps - config.world_first) / FADE))
+        done = stage.step / min(stage.steps, config.world_first_within or stage.steps)
+        z = z * min(1.0, max(0.0, (done - config.world_first) / FADE))
     return z
 
 

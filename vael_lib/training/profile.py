@@ -21,7 +21,7 @@ from vael_lib.tasks.catalog import BUILT_IN, load_task
 from vael_lib.tasks.held_out import HeldOut
 from vael_lib.tasks.task import Task
 
-PROFILES = ("smoke", "quick", "full", "paper")
+PROFILES = ("smoke", "quick", "full", "paper", "rehearsal")
 TAUGHT_PER_BATCH = 4  # where a user's data has true symbols
 
 Settings = dict[str, Any]
@@ -39,6 +39,7 @@ class Tables(BaseModel):
     like_full: list[str] = []  # patterns of experiments that keep the full profile's settings
     shipped: list[str] = []  # experiments whose models come with the kit
     families: dict[str, str | list[str]] = {}
+    aids: dict[str, dict[str, Settings]] = {}  # sections that a variant with `aids = false` skips
     variants: dict[str, Settings] = {}
     last: Settings = {}
 
@@ -134,11 +135,15 @@ class Profile:
         variants: tuple[str, ...],
         values: Settings,
     ) -> Config:
-        for section in "all", *sections:
-            for key in "all", model:
-                values |= self.tables.__pydantic_extra__.get(section, {}).get(key, {})
+        changes: Settings = {}
         for variant in variants:
-            values |= self.variant(variant)
+            changes |= self.variant(variant)
+        aids = self.tables.aids if changes.pop("aids", True) else {}
+        for section in "all", *sections:
+            for table in self.tables.__pydantic_extra__, aids:
+                for key in "all", model:
+                    values |= table.get(section, {}).get(key, {})
+        values |= changes
         values |= self.tables.last | {"task": task, "model": model, "profile": self.label}
         return with_settings(parse_config(values | {"seed": seed}), self.settings)
 
@@ -219,7 +224,7 @@ def _checked(own: dict[str, Any], path: Path) -> Tables:
                     )
         layers = [layer for parts in tables.__pydantic_extra__.values() for layer in parts.values()]
         for layer in *layers, *tables.variants.values(), tables.last:
-            check_settings(layer)
+            check_settings({key: value for key, value in layer.items() if key != "aids"})
     except ValidationError as error:
         problem = error.errors()[0]
         raise VaelError(
