@@ -29,6 +29,7 @@ class LogicModule(nn.Module):
         self.source, self.limits = source, limits
         self.groups, self.values, self.queries = program.groups, program.values, program.queries
         self.networks, self.inputs, self.layout = program.networks, program.inputs, program.layout
+        self.objects = program.objects
         self._arities = program.arities
         self._facts = facts = sum(map(len, self.groups))
         slots = np.full((len(self.groups), max(self._arities, default=1)), facts + 1)

@@ -40,6 +40,7 @@ class Outline:
     networks: tuple[str | None, ...]
     inputs: tuple[str, ...]
     layout: tuple[tuple[str, ...], ...] | None
+    objects: int | None  # N of `objects(N).`, whose layout is one row of the slots 0 to N - 1
     parameters: tuple[tuple[tuple[str, ...], tuple[float, ...]], ...]  # heads, starting values
     queries: tuple[str, ...]
     given: Conjunction  # the program's own evidence

@@ -10,7 +10,7 @@ from typing import Any
 from problog.engine import UnknownClause
 
 from vael_lib.errors import VaelError
-from vael_lib.logic.child import clauses, messages, sdd
+from vael_lib.logic.child import clauses, messages, objects, sdd
 from vael_lib.logic.child.formula import Choice, Formula
 from vael_lib.logic.child.grounding import Grounder
 from vael_lib.logic.child.layout import layout
@@ -64,8 +64,12 @@ class Job:
         rows = layout(program)
         self.grounder = grounder = Grounder(program, libraries)
         (declared, queries), evidence = grounder.queries(), grounder.evidence()
-        keys = grounder.in_order(grounder.groups() + ([] if declared else grounder.explore()))
+        keys = grounder.groups() + ([] if declared else grounder.explore())
         notes = list(messages.warnings(program))
+        if count := objects.declared(grounder, keys, rows is not None, notes):
+            keys += objects.every_group(program, count)
+            rows = [[str(slot) for slot in range(count)]]
+        keys = grounder.in_order(keys)
         if program.declarations and not declared and not keys:
             raise NeedsQuery(messages.needs_query(program))
         if program.declarations and declared and all(node is None for node in queries.values()):
@@ -89,6 +93,7 @@ class Job:
             "networks": [program.declarations[key[0]].network for key in keys],
             "inputs": [grounder.inputs(key) for key in keys],
             "layout": rows,
+            "objects": count,
             "parameters": program.parameters,
             "queries": list(queries),
             "given": [(atom, holds) for atom, holds, _ in evidence],
