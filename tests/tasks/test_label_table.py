@@ -1,9 +1,9 @@
 import pytest
 
 from vael_lib.errors import VaelError
-from vael_lib.tasks.folder import label_table
-from vael_lib.tasks.folder.label_table import read_table
-from vael_lib.tasks.own.spelling import readings
+from vael_lib.tasks.own import table as label_table
+from vael_lib.tasks.own.scene import readings
+from vael_lib.tasks.own.table import read_table
 
 CLEAN = "image,label,symbol_0\ncafé.png,7,3\nb.png,12,\n"
 

@@ -20,8 +20,8 @@ from vael_lib.evaluation.maps import Domains, Maps, Tables
 from vael_lib.logic.limits import DEFAULT_LIMITS, Limits
 from vael_lib.logic.programs import Solver, load_program
 from vael_lib.models.slots import Slots, classes_of
-from vael_lib.tasks.own.arrays import length, table
-from vael_lib.tasks.own.messages import some
+from vael_lib.tasks.own.datasets import length, table
+from vael_lib.tasks.own.messages import listed
 from vael_lib.tasks.own.scene import Program, Scene
 from vael_lib.tasks.task import UNKNOWN, Task
 
@@ -89,11 +89,11 @@ def shortcuts(
         rows = _given_worlds(scene, worlds)
         assumes = f"This assumes that training shows the {len(rows):,} given worlds, and no others."
     else:
-        possible = circuit(torch.zeros(1, len(scene.class_of_fact)))[0] > -1e10
+        possible = circuit(torch.zeros(1, len(scene.rules.columns)))[0] > -1e10
         queries = [query for query, ok in zip(circuit.queries, possible, strict=True) if ok]
-        listed = _listed(scene, [None])
-        complete = listed is not None
-        found = listed or _sampled(scene, [*queries, *[None] * (1 + len(queries))])
+        every = _every_world(scene, [None])
+        complete = every is not None
+        found = every or _sampled(scene, [*queries, *[None] * (1 + len(queries))])
         rows = torch.tensor([row for row, _ in found])
         assumes = "This assumes that training shows every world."
     complete &= len(rows) <= MAX_WORLDS
@@ -119,36 +119,43 @@ def task_shortcuts(task: Task, taught: bool = True, seconds: float = SECONDS) ->
         assumes = f"This rests on the true symbols of {int(known.sum()):,} training images."
     else:
         own = [labels[label] for label in train.labels.unique().tolist()]
-        listed = _listed(scene, own)
-        cases, complete = set(listed or _sampled(scene, own)), listed is not None
+        every = _every_world(scene, own)
+        cases, complete = set(every or _sampled(scene, own)), every is not None
         assumes = (
             "The true symbols are unknown, so this assumes that training shows every world that "
             "fits one of its labels. If some never occur, there may be more shortcuts."
         )
     fixed = sorted(set(symbols[task.taught].flatten().tolist()) - {UNKNOWN}) if taught else []
     if fixed:
-        assumes += f" The taught symbols are read truly: {some([scene.classes[s] for s in fixed])}."
+        names = listed([scene.classes[s] for s in fixed])
+        assumes += f" The taught symbols are read truly: {names}."
     return _count(scene, cases, complete, fixed, assumes, seconds)
 
 
 # The true worlds and their labels
 
 
+def _rows(scene: Scene, facts: Tensor) -> Tensor:
+    """The circuit's worlds as rows of symbols."""
+    return scene.rules.symbols(scene.rules.by_slot(facts.float()))
+
+
 def _given_worlds(scene: Scene, worlds: Any) -> Tensor:
     count, columns = length(worlds, "The worlds"), len(scene.groups)
-    if isinstance(worlds, Tensor | np.ndarray) and worlds.shape[1:] == scene.class_of_fact.shape:
+    if isinstance(worlds, Tensor | np.ndarray) and worlds.shape[1:] == scene.rules.columns.shape:
         facts = torch.as_tensor(worlds).cpu().float()
     else:
         cells = set(table(worlds, count, columns, "worlds"))
-        facts = scene.facts(torch.tensor([[*map(scene.symbol, range(columns), c)] for c in cells]))
+        rows = torch.tensor([[*map(scene.symbol, range(columns), c)] for c in cells])
+        facts = scene.rules.facts(scene.rules.world(rows))
     if not all(scene.circuit.holds(part, None).all() for part in facts.split(BATCH)):
         raise VaelError(
             "Each world needs one symbol for every group, and must obey the program's own evidence."
         )
-    return scene.symbols(facts).unique(dim=0)
+    return _rows(scene, facts).unique(dim=0)
 
 
-def _listed(scene: Scene, labels: Sequence[str | None]) -> list[Case] | None:
+def _every_world(scene: Scene, labels: Sequence[str | None]) -> list[Case] | None:
     """Every world that fits each label, unless they are too many."""
     cases: list[Case] = []
     try:
@@ -156,7 +163,7 @@ def _listed(scene: Scene, labels: Sequence[str | None]) -> list[Case] | None:
             return None
         scene.circuit.condition(list(labels))  # compiles them all at once
         for label in labels:
-            rows = scene.symbols(scene.circuit.worlds(label)).tolist()
+            rows = _rows(scene, scene.circuit.worlds(label)).tolist()
             cases += [(tuple(row), label or "") for row in rows]
             if len(cases) > MAX_WORLDS:
                 return None
@@ -169,9 +176,10 @@ def _sampled(scene: Scene, labels: Sequence[str | None]) -> list[Case]:
     """Worlds that fit the labels. Each favours a few symbols, which makes it cheap to check."""
     generator = torch.Generator().manual_seed(0)
     favour = torch.rand(BATCH, len(scene.classes), generator=generator)
-    logits = favour[:, scene.class_of_fact] * torch.linspace(1, 40, BATCH)[:, None]
+    favour *= torch.linspace(1, 40, BATCH)[:, None]
+    logits = scene.rules.facts(favour[:, None].expand(-1, len(scene.slots), -1))
     own = random.Random(0).choices(labels, k=BATCH)
-    rows = scene.symbols(scene.circuit.sample(logits, own, generator=generator)).tolist()
+    rows = _rows(scene, scene.circuit.sample(logits, own, generator=generator)).tolist()
     return [(tuple(row), label or "") for row, label in zip(rows, own, strict=True)]
 
 
@@ -180,7 +188,8 @@ def _labels(scene: Scene, rows: Tensor) -> Iterator[str]:
     """Each world's answers to the queries, as evidence. Those that chance decides are left out."""
     queries = scene.circuit.queries
     for part in rows.split(BATCH):
-        for answers in scene.circuit((scene.facts(part) - 1) * 1e6).exp().tolist():
+        facts = scene.rules.facts(scene.rules.world(part))
+        for answers in scene.circuit((facts - 1) * 1e6).exp().tolist():
             sure = [
                 (q, p > 0.5) for q, p in zip(queries, answers, strict=True) if p * (1 - p) < 1e-6
             ]
@@ -215,7 +224,7 @@ def _count(
     ]
     seen = {*fixed, *chain.from_iterable(row for row, _ in cases)}
     if complete and (unseen := [name for s, name in enumerate(names) if s not in seen]):
-        assumes += f" No world shows {some(unseen)}, which may be read as anything."
+        assumes += f" No world shows {listed(unseen)}, which may be read as anything."
     orders = math.prod(math.perm(len(d), alike) for d, alike in Counter(domains).items())
     return Shortcuts(
         count=maps.count,
@@ -263,7 +272,7 @@ def _keep_labels(
         rows = torch.tensor(np.stack(np.meshgrid(*own, indexing="ij"), -1)[..., pattern]).flatten(
             0, -2
         )
-        parts = [scene.circuit.holds(scene.facts(part), given[label]) for part in rows.split(BATCH)]
+        parts = [scene.rules.holds(part, given[label]) for part in rows.split(BATCH)]
         return torch.cat(parts).reshape(*map(len, own)).numpy()
 
     maps, checked = Maps(domains, tables), 0

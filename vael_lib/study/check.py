@@ -13,7 +13,7 @@ from vael_lib.files import out_dir, write_atomically
 from vael_lib.logic.limits import Limits
 from vael_lib.study.plots import render
 from vael_lib.tasks.folder import load_folder
-from vael_lib.tasks.own.messages import some
+from vael_lib.tasks.own.messages import listed
 from vael_lib.tasks.own.scene import Scene
 from vael_lib.tasks.task import UNKNOWN, Task
 
@@ -32,7 +32,7 @@ def check(folder: str | Path, out: str | Path | None = None, limits: Limits | No
     print(scene.slots.describe(scene.circuit))
     print(f"Each slot is {width}x{height} pixels, in {'grey' if channels == 1 else 'colour'}.")
     columns = [f"symbol_{scene.names(column)[0]}" for column in range(len(scene.groups))]
-    print(f"Columns for true symbols: {some(columns)}.", end="\n\n")
+    print(f"Columns for true symbols: {listed(columns)}.", end="\n\n")
     print(_splits(task), end="\n\n")
     print(task_shortcuts(task), end="\n\n")
     named = out is not None and Path(out).suffix.lower() == ".png"
@@ -53,7 +53,7 @@ def _splits(task: Task) -> str:
         f"Images: {len(train):,} to train, {len(val):,} to validate, {len(test):,} to test.\n"
         f"With symbols: {len(task.taught):,} that training uses, {scored:,} in the test split.\n"
         f"{len(labels):,} labels, and their training images: "
-        f"{some(labels, 3 if task.open_labels else 20)}."
+        f"{listed(labels, 3 if task.open_labels else 20)}."
     )
 
 

@@ -12,7 +12,7 @@ from vael_lib.files import PACKAGE, checksum
 from vael_lib.logic.limits import Limits
 from vael_lib.models.slots import Slots
 from vael_lib.models.spec import Spec, looks
-from vael_lib.tasks.own.arrays import Pairs, read_dataset
+from vael_lib.tasks.own.datasets import Pairs, read_dataset
 from vael_lib.tasks.own.scene import Program, Scene
 from vael_lib.tasks.split import UNKNOWN, Split
 

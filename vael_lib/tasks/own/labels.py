@@ -10,9 +10,8 @@ import torch
 from vael_lib.errors import VaelError
 from vael_lib.logic import text
 from vael_lib.logic.circuit import Circuit
-from vael_lib.tasks.own.messages import MAX_LISTED, Problems, some
-from vael_lib.tasks.own.scene import Scene
-from vael_lib.tasks.own.spelling import Spellings
+from vael_lib.tasks.own.messages import MAX_LISTED, Problems, listed
+from vael_lib.tasks.own.scene import Scene, Spellings
 from vael_lib.tasks.split import UNKNOWN
 
 BATCH = 256  # labels that the circuit sees at once
@@ -28,7 +27,7 @@ class Row(NamedTuple):
     split: str
 
 
-class Reading(NamedTuple):
+class Meaning(NamedTuple):
     """What a row means."""
 
     label: int
@@ -43,7 +42,7 @@ class Reading(NamedTuple):
 
 def read_rows(
     rows: dict[int, Row], scene: Scene, problems: Problems
-) -> tuple[list[str], dict[int, Reading]]:
+) -> tuple[list[str], dict[int, Meaning]]:
     """The labels that occur, in the order of the queries, and each row that can be read."""
     terms, errors = _read_labels({row.label for row in rows.values()}, scene.circuit)
     order = {query: number for number, query in enumerate(scene.circuit.queries)}
@@ -52,18 +51,18 @@ def read_rows(
     alike = defaultdict(list)
     for number, row in rows.items():
         alike[row].append(number)
-    readings = {}
+    meanings = {}
     for row, numbers in alike.items():
         try:
             if row.label in errors:
                 raise VaelError(errors[row.label])
-            readings[row] = Reading(label_of[terms[row.label]], *_symbols(row, scene), row.split)
+            meanings[row] = Meaning(label_of[terms[row.label]], *_symbols(row, scene), row.split)
         except VaelError as error:
             problems += [(number, str(error)) for number in numbers]
-    for row in _contradictions(readings, labels, scene):
+    for row in _contradictions(meanings, labels, scene):
         why = f"the symbols contradict the label {terms[row.label]}. Mend one or the other."
         problems += [(number, why) for number in alike[row]]
-    return labels, {number: reading for row, reading in readings.items() for number in alike[row]}
+    return labels, {number: meaning for row, meaning in meanings.items() for number in alike[row]}
 
 
 def _label_spellings(queries: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -81,7 +80,7 @@ def _read_labels(cells: set[str], circuit: Circuit) -> tuple[dict[str, str], dic
     """Each cell's evidence, spelt as the program's queries are, or else what is wrong with it."""
     spellings = Spellings(_label_spellings(circuit.queries))
     queries = Spellings((query, query) for query in circuit.queries)
-    hint = f"Its queries are {some(circuit.queries)}." if circuit.queries else "It has no query."
+    hint = f"Its queries are {listed(circuit.queries)}." if circuit.queries else "It has no query."
     terms, errors = {}, {}
     for cell in sorted(cells):
         try:
@@ -118,13 +117,14 @@ def _symbols(row: Row, scene: Scene) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return given, tuple(map(max, given, truth))
 
 
-def _contradictions(readings: dict[Row, Reading], labels: list[str], scene: Scene) -> Iterator[Row]:
+def _contradictions(meanings: dict[Row, Meaning], labels: list[str], scene: Scene) -> Iterator[Row]:
     """The rows whose label forces the circuit away from a symbol, however sure it is of it."""
-    rows = [row for row, reading in readings.items() if max(reading.known) != UNKNOWN]
+    rows = [row for row, meaning in meanings.items() if max(meaning.known) != UNKNOWN]
     for start in range(0, len(rows), BATCH):
         batch = rows[start : start + BATCH]
-        claimed = scene.facts(torch.tensor([readings[row].known for row in batch]))
-        evidence = [labels[readings[row].label] for row in batch]
+        world = scene.rules.world(torch.tensor([meanings[row].known for row in batch]))
+        claimed = scene.rules.facts(world)
+        evidence = [labels[meanings[row].label] for row in batch]
         kept = scene.circuit.marginals((claimed - 1) * SURE, evidence)
         yield from compress(batch, ((claimed * (1 - kept)).sum(1) > 0.5).tolist())
 

@@ -17,13 +17,13 @@ def describe(source: Path | str, problems: Problems, unit: str) -> str:
         lines_by_problem[problem].append(line)
     report = [f"Mend these rows of {source}, then run again:"]
     for problem, lines in islice(lines_by_problem.items(), MAX_LISTED):
-        report.append(f"  {unit}{'s' * (len(lines) > 1)} {some(lines, MAX_LISTED)}: {problem}")
+        report.append(f"  {unit}{'s' * (len(lines) > 1)} {listed(lines, MAX_LISTED)}: {problem}")
     if rest := sorted({n for lines in list(lines_by_problem.values())[MAX_LISTED:] for n in lines}):
-        report.append(f"  Further problems include {unit}s {some(rest, MAX_LISTED)}.")
+        report.append(f"  Further problems include {unit}s {listed(rest, MAX_LISTED)}.")
     return "\n".join(report)
 
 
-def some(items: Sequence[object], most: int = 10) -> str:
+def listed(items: Sequence[object], most: int = 10) -> str:
     shown = ", ".join(map(str, items[:most]))
     return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
 

@@ -1,19 +1,21 @@
-"""A program as it lies on a user's pictures."""
+"""A program as it lies on a user's pictures, and its symbols however they are typed."""
 
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from decimal import Decimal
 from itertools import chain
 from pathlib import Path
-
-import torch
-from torch import Tensor
 
 from vael_lib.errors import VaelError
 from vael_lib.logic.circuit import Circuit
 from vael_lib.logic.limits import DEFAULT_LIMITS, Limits
 from vael_lib.logic.programs import load_program
 from vael_lib.logic.source import is_text
+from vael_lib.models.rules import Rules
 from vael_lib.models.slots import Slots, classes_of
-from vael_lib.tasks.own.messages import some
-from vael_lib.tasks.own.spelling import Spellings
+from vael_lib.tasks.own.messages import listed
 from vael_lib.tasks.split import UNKNOWN
 
 Program = Circuit | str | Path
@@ -32,10 +34,7 @@ class Scene:
         shown = classes_of(circuit, self.slots)
         self.classes = tuple(dict.fromkeys(chain(*shown)))
         self.options = [tuple(map(self.classes.index, shown[group])) for group in self.groups]
-        self.class_of_fact = torch.tensor([self.classes.index(name) for name in chain(*shown)])
-        self.column_of_fact = torch.tensor(
-            [self.groups.index(group) for group, names in enumerate(shown) for _ in names]
-        )
+        self.rules = Rules(circuit, self.classes, self.slots)
         self._spellings = [
             Spellings(zip([*circuit.values[group], *shown[group]], 2 * shown[group], strict=True))
             for group in self.groups
@@ -63,16 +62,7 @@ class Scene:
         if cell.casefold() in ("na", "n/a", "nan"):
             return UNKNOWN
         values = self.circuit.values[self.groups[column]]
-        raise VaelError(f"{kind}_{self.names(column)[0]} is {cell!r}. Use {some(values)}.")
-
-    def facts(self, symbols: Tensor) -> Tensor:
-        """Rows of symbols as the circuit's worlds, [N, facts]. An unknown group is all zeros."""
-        return (symbols[:, self.column_of_fact] == self.class_of_fact).float()
-
-    def symbols(self, worlds: Tensor) -> Tensor:
-        """The inverse of `facts`."""
-        rows = torch.zeros(len(worlds), len(self.groups), dtype=torch.long)
-        return rows.index_add(1, self.column_of_fact, (worlds > 0.5) * self.class_of_fact)
+        raise VaelError(f"{kind}_{self.names(column)[0]} is {cell!r}. Use {listed(values)}.")
 
 
 def _compile(program: Program, limits: Limits | None) -> Circuit:
@@ -99,3 +89,49 @@ def _compile(program: Program, limits: Limits | None) -> Circuit:
                 f"Put what the slot shows last, as in {EXAMPLE}."
             )
     return circuit
+
+
+class Spellings:
+    """Finds what a cell means: by its exact text, else by any reading of it."""
+
+    def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:
+        self.exact: dict[str, set[str]] = defaultdict(set)
+        self.loose: dict[str, set[str]] = defaultdict(set)
+        for spelling, meaning in pairs:
+            self.exact[spelling].add(meaning)
+            for reading in readings(spelling):
+                self.loose[reading].add(meaning)
+
+    def find(self, cell: str) -> str | None:
+        found = self.exact.get(cell) or {m for r in readings(cell) for m in self.loose.get(r, ())}
+        if len(found) > 1:
+            raise VaelError(f"{cell!r} could mean {listed(sorted(found))}. Write one of these.")
+        return next(iter(found), None)
+
+
+def readings(text: str) -> set[str]:
+    """What a label or a symbol may mean, without case, padding, quotes or number formats.
+
+    Two texts can mean the same if they share a reading. `7.0` and `7,00` read as `7`, and
+    `1,000` reads as both `1` and `1000`.
+    """
+    text = unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-")
+    text = re.sub(r"['\"\u2018\u2019\u201c\u201d]", "", text).strip().removesuffix(".")
+    text = re.sub(r" ?([^\w ]) ?", r"\1", " ".join(text.split()))
+    found = set()
+    if re.fullmatch(r"[+-]?[1-9]\d{0,2}([., ])\d{3}(\1\d{3})*", text):
+        found.add(_plain_numbers(re.sub(r"[., ]", "", text)))
+    if re.fullmatch(r"[+-]?\d+,\d+(e[+-]?\d+)?", text):
+        text = text.replace(",", ".")
+    return {*found, _plain_numbers(text)}
+
+
+def _plain_numbers(text: str) -> str:
+    """Write each number that stands alone, or as an argument, in its shortest decimal form."""
+
+    def plain(match: re.Match[str]) -> str:
+        whole, _, fraction = format(Decimal(match[0]) or Decimal(0), "f").partition(".")
+        return f"{whole}.{fraction}".rstrip("0").rstrip(".")
+
+    number = r"[+-]?\d+(\.\d+)?(e[+-]?\d\d?)?"
+    return re.sub(rf"(?<![^(\[,]){number}(?![^)\],])", plain, text)

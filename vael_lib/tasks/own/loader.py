@@ -1,8 +1,9 @@
-"""One pass over a user's images, which cuts them into slots."""
+"""From a user's checked rows to a Task's fields: one pass over the images, then the splits."""
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,16 +11,22 @@ from torch import Tensor
 from tqdm import tqdm
 
 from vael_lib.errors import VaelError
+from vael_lib.logic import text
 from vael_lib.models.slots import Slots
 from vael_lib.tasks.images import Picture, as_array, cut_array
-from vael_lib.tasks.own.messages import Problems, tell
+from vael_lib.tasks.own.labels import Meaning
+from vael_lib.tasks.own.messages import Problems, listed, tell
+from vael_lib.tasks.own.scene import Scene
 from vael_lib.tasks.split import LazySplit, Split
+
+MAX_RANKED = 256  # labels
+
 
 MIN_SIDE, MAX_SIDE = 8, 64  # of a tile; larger ones are scaled down
 MAX_BYTES = 2**30  # of all tiles, once scaled
 
 
-class Tiles:
+class Cutter:
     """Each row's image as [slots, C, H, W]. If any has colour, all get three channels.
 
     Images past MAX_BYTES are refused, or with `lazy` are fetched again whenever they are needed.
@@ -100,3 +107,76 @@ def _cut(image: np.ndarray, slots: Slots) -> np.ndarray:
             "times as long as wide. Mend the program's layout, or the images."
         )
     return cut_array(image, len(slots), size, slots.rows)
+
+
+MIN_IMAGES = 4
+HELD_OUT = 0.1  # for validation, and as much again for testing
+FEW_TAUGHT = 0.25  # up to this share, all images with symbols stay in training
+
+
+def split_rows(rows: dict[int, Meaning], digests: dict[int, bytes], unit: str) -> list[list[int]]:
+    """The rows of each split. They depend on no file's name and no row's place.
+
+    Stored runs resume on these rows, in this order, so no library's shuffle may choose them.
+    """
+    copies = defaultdict(list)  # identical images stay together; their hash is also their shuffle
+    for number in sorted(rows, key=rows.__getitem__):
+        copies[digests[number], rows[number].split].append(number)
+    parts: dict[str, list[list[int]]] = {"train": [], "val": [], "test": []}
+    for digest, split in sorted(copies, key=lambda key: (rows[copies[key][0]].label, key)):
+        parts[split].append(copies[digest, split])
+    groups = parts["train"]
+    if len(groups) < MIN_IMAGES:
+        raise VaelError(
+            f"There are {len(groups)} different images to train on, and training, validation and "
+            f"testing need {MIN_IMAGES} or more. Add images."
+        )
+    mixed = [n for own in copies.values() if rows[own[0]].label != rows[own[-1]].label for n in own]
+    if mixed:
+        where = f"{unit}s {listed(sorted(mixed))}"
+        tell(f"Identical images have different labels on {where}. All are used.")
+    if repeats := len(rows) - len(copies):
+        tell(f"Rows that repeat an image: {repeats}. Copies stay in the same split.")
+    if shared := len(copies) - len(set(digests.values())):
+        tell(f"Images that your splits share: {shared}. Scores on them flatter the model.")
+
+    taught = [any(rows[number].taught for number in group) for group in groups]
+    held = _hold_out([rows[group[0]].label for group in groups], taught)
+    training = dict(enumerate(groups))
+    for split, places in ("val", held[0::2]), ("test", held[1::2]):
+        parts[split] = parts[split] or [training.pop(place) for place in places]
+    parts["train"] = list(training.values())
+    return [[number for group in part for number in group] for part in parts.values()]
+
+
+def _hold_out(labels: list[int], taught: list[bool]) -> list[int]:
+    """The places to keep from training. `labels` is sorted, so even steps stratify."""
+    count = 2 * max(1, round(HELD_OUT * len(labels)))
+    few = sum(taught) <= FEW_TAUGHT * len(labels)
+    free = [n for n in range(len(labels)) if not (few and taught[n])]
+    spare = [n for n in free if n > 0 and labels[n] == labels[n - 1]]  # each label's first trains
+    pool = spare if len(spare) >= count else free
+    return [pool[(2 * step + 1) * len(pool) // (2 * count)] for step in range(count)]
+
+
+def task_fields(
+    scene: Scene, terms: list[str], rows: dict[int, Meaning], tiles: Cutter, unit: str
+) -> dict[str, Any]:
+    """All but the task's name and source. `unit` is what messages call a row."""
+    numbers = split_rows(rows, tiles.digests, unit)
+    splits = {}
+    for name, own in zip(("train", "val", "test"), numbers, strict=True):
+        part = [rows[number] for number in own]
+        # Training reads all the symbols of a taught row, so those for scoring stay out of it.
+        symbols = [row.symbols if row.taught and name == "train" else row.known for row in part]
+        labels = [row.label for row in part]
+        splits[name] = tiles.split(own, torch.tensor(labels), torch.tensor(symbols))
+    return splits | {
+        "program": scene.circuit.source,
+        "classes": scene.classes,
+        "labels": tuple(terms),
+        "taught": torch.tensor([rows[number].taught for number in numbers[0]]).nonzero().flatten(),
+        "open_labels": len(terms) > MAX_RANKED or any(len(text.conjunction(t)) > 1 for t in terms),
+        "layout": None if scene.slots == Slots.in_a_row(len(scene.groups)) else scene.slots,
+        "limits": scene.circuit.limits,
+    }

@@ -1,6 +1,5 @@
 """labels.csv as people and spreadsheets save it."""
 
-import codecs
 import csv
 import io
 import re
@@ -8,6 +7,8 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from bs4 import UnicodeDammit
 
 from vael_lib.errors import VaelError
 from vael_lib.tasks.own.messages import Problems
@@ -20,7 +21,7 @@ CODE_PAGES = (
     *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"),
     *("cp932", "cp936", "cp949", "cp950", "cp850", "mac_roman"),
 )
-INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\x1a"))
+INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\x1a\0"))
 
 
 @dataclass
@@ -78,18 +79,11 @@ def read_table(path: Path, expected: Iterable[str] = ()) -> Table:
 
 
 def _decode(content: bytes, expected: Iterable[str]) -> str:
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return content.decode("utf-32", "replace")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", "replace")
-    if b"\0" in content[:2]:
-        return content.decode("utf-16-le" if content[0] else "utf-16-be", "replace")
-    try:
-        return content.decode("utf-8")
-    except UnicodeDecodeError:
-        words = _words(" ".join(expected))
-        texts = (content.removeprefix(codecs.BOM_UTF8).decode(p, "replace") for p in CODE_PAGES)
-        return max(texts, key=lambda text: len(words & _words(text)))  # cp1252 wins a tie
+    """Text that is not Unicode is in Windows-1252, unless another page spells the user's names."""
+    page = CODE_PAGES[0]
+    if words := _words(" ".join(expected)):
+        page = max(CODE_PAGES, key=lambda p: len(words & _words(content.decode(p, "replace"))))
+    return UnicodeDammit(content, user_encodings=["utf-8", page]).unicode_markup or ""
 
 
 def _words(text: str) -> set[str]:

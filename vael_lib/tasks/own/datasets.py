@@ -10,11 +10,10 @@ from torch import Tensor
 
 from vael_lib.errors import VaelError
 from vael_lib.tasks.images import Picture
-from vael_lib.tasks.own.assemble import task_fields
 from vael_lib.tasks.own.labels import Row, read_rows
+from vael_lib.tasks.own.loader import Cutter, task_fields
 from vael_lib.tasks.own.messages import Problems, describe
 from vael_lib.tasks.own.scene import Scene
-from vael_lib.tasks.own.tiles import Tiles
 
 
 class Pairs:
@@ -64,7 +63,7 @@ def read_dataset(
 
     problems: Problems = []
     items = Items(dataset, count, test, {})
-    tiles = Tiles(items.image, scene.slots, lazy=True)
+    tiles = Cutter(items.image, scene.slots, lazy=True)
     tiles.scan(range(count + extra), problems)
     rows = {
         n: Row(label, taught[n], known[n], "train" if n < count else "test")
