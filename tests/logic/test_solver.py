@@ -27,6 +27,19 @@ def test_a_9x9_sudoku_is_drawn_and_misread_clues_give_way():
     assert torch.equal(solver.most_likely(read.view(1, 729), "ok"), board.view(1, 729))
 
 
+def test_eight_wrong_clues_are_weighed_within_the_limit():
+    solver = load_program("sudoku_9x9", drawing=True)
+    generator = torch.Generator().manual_seed(0)
+    board = solver.sample(torch.zeros(1, 729), "ok", generator=generator).view(81, 9)
+    cells = torch.randperm(81, generator=generator)
+    logits = 10 * board + 2 * torch.randn(81, 9, generator=generator)
+    logits[cells[:8]] = logits[cells[:8]].roll(1, dims=1)
+    logits[cells[36:]] = 0
+    found = solver.most_likely(logits.view(1, 729), "ok")
+    assert solver.holds(found, "ok").all()
+    assert found.flatten() @ logits.flatten() >= board.flatten() @ logits.flatten()
+
+
 def test_a_large_colouring_is_drawn():
     solver = load_program("colouring", TIGHT, drawing=True)
     board = solver.sample(torch.zeros(1, 720), "ok").view(12, 12, 5).argmax(2)

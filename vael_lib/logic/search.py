@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from pysat.examples.rc2 import RC2
+from pysat.examples.rc2 import RC2Stratified
 from pysat.formula import WCNF
 from pysat.solvers import Glucose4
 
@@ -60,7 +60,10 @@ class Search:
         formula.extend([*self.program.clauses, *([literal] for literal in self.terms)])
         for variables, price in wishes:
             formula.append(variables, weight=price)
-        with RC2(formula, solver="g4") as optimiser, self._limited(optimiser):
+        # Dear wishes go first, and each clash is cut down to the wishes that cause it. RC2's
+        # option `exhaust` is left off, because nothing can interrupt it.
+        optimiser = RC2Stratified(formula, solver="g4", adapt=True, minz=True)
+        with optimiser, self._limited(optimiser):
             model = optimiser.compute(expect_interrupt=True)
             return [literal for literal in model or () if literal in self.outcomes]
 
