@@ -3,10 +3,12 @@
 from dataclasses import replace
 from importlib import import_module
 
+import psutil
 import pytest
 import rigs
 import torch
 from torch import nn
+from torch.torch_version import TorchVersion
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -14,6 +16,7 @@ from vael_lib import devices
 from vael_lib.config import MODELS
 from vael_lib.devices import pick_device
 from vael_lib.errors import VaelError
+from vael_lib.randomness import seeded
 from vael_lib.runs import launch, pool
 from vael_lib.runs.run import Run
 from vael_lib.tasks.catalog import load_task
@@ -96,7 +99,11 @@ def gpus(monkeypatch):
                 raise RuntimeError(error)
             return ones(*shape, **options)
 
-        monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+        def memory(device):
+            kernel(1, device=device)
+            return 40 * 10**9, 80 * 10**9
+
+        monkeypatch.setattr(torch.cuda, "mem_get_info", memory)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
         monkeypatch.setattr(torch, "ones", kernel)
         devices._best_device.cache_clear()
@@ -122,6 +129,55 @@ def test_a_gpu_that_cannot_run_a_kernel_is_named_with_its_cure(gpus, capsys):
         pick_device("cuda")
     assert pick_device("auto") == rigs.CPU
     assert "using the CPU" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "cause", ["out of memory", "CUDA-capable device(s) is/are busy or unavailable"]
+)
+def test_a_busy_gpu_is_not_blamed_on_its_driver(gpus, cause):
+    gpus(1, f"CUDA error: {cause}")
+    for call in lambda: pick_device("cuda"), lambda: devices.free_bytes(CUDA):
+        with pytest.raises(VaelError, match="The GPU cuda is busy") as caught:
+            call()
+        assert "driver" not in str(caught.value)
+
+
+def test_free_memory_is_the_gpus_own_or_else_the_machines(gpus):
+    gpus(1)
+    assert devices.free_bytes(CUDA) == 40 * 10**9
+    assert 0 < devices.free_bytes(rigs.CPU) < psutil.virtual_memory().total
+
+
+def test_a_mac_takes_its_gpu_only_when_asked_and_with_a_recent_torch(gpus, monkeypatch):
+    gpus(0)
+    monkeypatch.setattr(torch.mps, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.13.0"))
+    assert (pick_device("auto"), pick_device("mps")) == (rigs.CPU, torch.device("mps"))
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.9.1"))
+    with pytest.raises(VaelError, match=r"mps needs torch 2\.13"):
+        pick_device("mps")
+
+
+def test_seeding_leaves_the_seed_that_waits_for_cuda(monkeypatch):
+    waiting = []
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
+    monkeypatch.setattr(torch.cuda.random, "_lazy_call", lambda call, **_: waiting.append(call))
+    torch.manual_seed(7)
+    with seeded(0):
+        inside = torch.rand(3)
+    assert len(waiting) == 1 and torch.initial_seed() == 7
+    assert torch.equal(inside, torch.rand(3, generator=torch.Generator().manual_seed(0)))
+
+
+def test_seeding_reaches_every_gpu_and_restores_each(monkeypatch):
+    generators = [torch.Generator().manual_seed(seed) for seed in (11, 12)]
+    monkeypatch.setattr(torch.cuda, "default_generators", generators)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda.random, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda.random, "current_device", lambda: 0)
+    with seeded(5):
+        assert [generator.initial_seed() for generator in generators] == [5, 5]
+    assert [generator.initial_seed() for generator in generators] == [11, 12]
 
 
 def test_runs_spread_over_the_gpus_several_to_each(gpus, monkeypatch):

@@ -13,49 +13,74 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 
 from vael_lib.errors import VaelError, did_you_mean
 from vael_lib.files import CHECKOUT
 
 PACKAGES = ("vael-kit", "torch", "torchvision", "problog", "pysdd", "numpy", "scikit-learn")
+KINDS = ["cpu", "cuda", "mps"]
+MPS_TORCH = "2.13"  # the first whose grid_sample pads with the border there
 
 
 def pick_device(name: str = "auto") -> torch.device:
     """The device called auto, cpu, mps, cuda or cuda:N, once it has shown that it works."""
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
-        known = "auto", "cpu", "mps", "cuda", "cuda:1"
-        raise VaelError(f"Unknown device {name!r}.{did_you_mean(name, known)}")
     if name == "auto":
         return _best_device()
+    if name not in KINDS and not re.fullmatch(r"cuda:\d+", name):
+        known = "auto", *KINDS, "cuda:1"
+        raise VaelError(f"Unknown device {name!r}.{did_you_mean(name, known)}")
     kind, _, number = name.partition(":")
-    present = {"cpu": 1, "mps": torch.backends.mps.is_available()}.get(kind)
-    if int(number or 0) >= (torch.cuda.device_count() if present is None else present):
+    if int(number or 0) >= torch.get_device_module(kind).device_count():
         raise VaelError(f"This machine has no {name} device that torch can use. Use auto or cpu.")
+    if kind == "mps" and torch.__version__ < MPS_TORCH:
+        raise VaelError(
+            f"mps needs torch {MPS_TORCH} or newer, and this is {torch.__version__}. "
+            "Upgrade torch, or use auto or cpu."
+        )
     device = torch.device(kind, int(number)) if number else torch.device(kind)
     if kind == "cuda":
-        _try_a_kernel(device)
+        with _explained(device):
+            torch.ones(1, device=device).add(1).item()
     return device
 
 
 @cache
 def _best_device() -> torch.device:
+    """A CUDA GPU that works, or else the CPU. Apple's GPU is untested, so it must be asked for."""
     if torch.cuda.device_count():  # it counts a GPU whose driver is too old, too
         try:
             return pick_device("cuda")
         except VaelError as error:
             print(f"Warning: using the CPU. {error}", file=sys.stderr)
-    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+    return torch.device("cpu")
 
 
-def _try_a_kernel(device: torch.device) -> None:
+def free_bytes(device: torch.device) -> int:
+    """The memory that a new process could take on a device. Only a CUDA GPU has its own."""
+    if device.type != "cuda":
+        return psutil.virtual_memory().available
+    with _explained(device):
+        free, _total = torch.cuda.mem_get_info(device)
+    return free
+
+
+@contextmanager
+def _explained(gpu: torch.device) -> Iterator[None]:
+    """Turn the failure of a first call to a GPU into a message that names the cure."""
     try:
-        torch.ones(1, device=device).add(1).item()
+        yield
     except (RuntimeError, AssertionError) as error:
         cause = str(error).strip().partition("\n")[0]
+        if "out of memory" in cause or "busy or unavailable" in cause:
+            raise VaelError(
+                f"The GPU {gpu} is busy: other processes hold it, or all of its memory ({cause}). "
+                "nvidia-smi lists them. Wait for them, or choose another GPU with --device cuda:N."
+            ) from None
         raise VaelError(
-            f"torch {torch.__version__} cannot use the GPU {device} ({cause}). Update the NVIDIA "
-            "driver, or install a build of torch for this driver and card: see docs/runs.md."
+            f"torch {torch.__version__} cannot use the GPU {gpu} ({cause}). Update the NVIDIA "
+            "driver, or install a build of torch for this driver and card: see docs/gpu.md."
         ) from None
 
 

@@ -24,9 +24,20 @@ def set_rng_state(state: dict[str, Tensor]) -> None:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
+    """Seed the generators in use for the length of a block. A GPU must be in use before it.
+
+    `torch.manual_seed` would also replace the seed that waits for CUDA to start, and that one
+    cannot be read, so it could not be put back.
+    """
     before = rng_state()
-    torch.manual_seed(seed)
+    every_gpu = torch.cuda.get_rng_state_all() if "cuda" in before else []
+    torch.default_generator.manual_seed(int(seed))
+    if "cuda" in before:
+        torch.cuda.manual_seed_all(seed)
+    if "mps" in before:
+        torch.mps.manual_seed(seed)
     try:
         yield
     finally:
         set_rng_state(before)
+        torch.cuda.set_rng_state_all(every_gpu)
