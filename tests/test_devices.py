@@ -13,9 +13,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from vael_lib import devices
-from vael_lib.config import MODELS
 from vael_lib.devices import pick_device
 from vael_lib.errors import VaelError
+from vael_lib.models.build import MODELS
 from vael_lib.randomness import seeded
 from vael_lib.runs import launch, pool
 from vael_lib.runs.run import Run

@@ -168,10 +168,10 @@ def test_another_judge_gives_another_scoring(bits):
 
 def test_a_setting_that_does_not_apply_is_named(bits, tmp_path, capsys):
     assert (
-        rigs.vael("train", bits, "--model=ccvae", "--set=augment=1", "--out", tmp_path, *OPTIONS)
+        rigs.vael("train", bits, "--model=ccvae", "--set=w_balance=1", "--out", tmp_path, *OPTIONS)
         == 0
     )
-    (warning,) = (line for line in capsys.readouterr().err.splitlines() if "augment" in line)
+    (warning,) = (line for line in capsys.readouterr().err.splitlines() if "w_balance" in line)
     assert warning.startswith("Warning: ")
 
 

@@ -153,7 +153,7 @@ def rewrite(**changes):
 @pytest.mark.parametrize(
     ("name", "harm", "message"),
     [
-        (CONFIG, rewrite(format_version=3), "has format 3"),
+        (CONFIG, rewrite(format_version=4), "has format 4"),
         (CONFIG, rewrite(format_version="1"), "no valid format_version"),
         (CONFIG, rewrite(width=0), "width"),
         (CONFIG, rewrite(spec=[]), "spec"),

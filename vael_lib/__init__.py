@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from vael_lib.logic.circuit import Circuit
     from vael_lib.logic.limits import Limits
     from vael_lib.models.elbo import elbo
+    from vael_lib.models.model import Model
     from vael_lib.models.vael import VAEL
     from vael_lib.runs.run import Run, load
     from vael_lib.study.single import train
@@ -25,6 +26,7 @@ __all__ = [
     "VAEL",
     "Circuit",
     "Limits",
+    "Model",
     "Run",
     "Task",
     "VaelError",
@@ -37,6 +39,7 @@ __all__ = [
 _HOMES = {
     "Circuit": "logic.circuit",
     "Limits": "logic.limits",
+    "Model": "models.model",
     "Run": "runs.run",
     "Task": "tasks.task",
     "VAEL": "models.vael",

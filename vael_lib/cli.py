@@ -25,7 +25,9 @@ app = typer.Typer(
 )
 
 Task = Annotated[str, Argument(help="mnist, mario, or a folder of your own.")]
-Model = Annotated[str, Option(help="vael, vael-plus or ccvae.")]
+Model = Annotated[
+    str, Option(help="vael, vael-plus, ccvae, deepproblog, or your own as FILE.py:CLASS.")
+]
 Profile = Annotated[
     str | None, Option(help="smoke, quick, full, paper or F.toml. Default: VAEL_PROFILE, or quick.")
 ]

@@ -1,6 +1,7 @@
 """The settings of one training run. docs/settings.md explains each of them."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 from pydantic import NonNegativeFloat as Weight
@@ -13,7 +14,7 @@ from vael_lib.errors import VaelError, did_you_mean
 Share = Annotated[float, Field(ge=0, lt=1)]
 Layer = tuple[Size, Size, Size, Count]  # channels as a multiple of width, kernel, stride, padding
 Units = Annotated[int, Field(gt=0, le=16_384)]
-MODELS = ("vael", "vael-plus", "ccvae")
+Value = bool | int | float | str | None
 AFTER_TRAINING = {"tie_style", "prior_spread", "read_back", "samples", "boards", "judge_fraction"}
 
 
@@ -27,14 +28,22 @@ class Config(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     task: str
-    model: Literal["vael", "vael-plus", "ccvae"]
+    model: str
     profile: str
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+
+    # A user's own model: a checksum of its code, and the settings that it adds
+    own_model: str | None = None
+    own_settings: tuple[tuple[str, Value], ...] = ()
 
     # Data
     images_per_pair: Size | None = None
     data_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     full_data_only: bool = False
+    program: str | None = None
+    image_column: str | None = None
+    label_column: str | None = None
+    skip_bad_rows: bool = False
 
     # Networks
     width: Size = 64
@@ -54,6 +63,8 @@ class Config(BaseModel):
     per_slot: bool = False
     stack_slots: bool = False
     own_networks: tuple[Literal["encoder", "decoder"], ...] = ()
+    encoder: Annotated[str, Field(pattern=r"^timm:.+")] | None = None
+    encoder_size: Annotated[int, Field(ge=8, le=1024)] | None = None
 
     # Objective
     likelihood: Literal["laplace", "bernoulli", "gaussian"] = "laplace"
@@ -64,6 +75,7 @@ class Config(BaseModel):
     w_classifier: Weight = 1.0
     w_symbols: Weight = 1.0
     taught_per_batch: Count = 0
+    label_noise: Share = 0.0
     world_given_label: bool = False
     temperature: Rate = 1.0
     mc_samples: Annotated[int, Field(gt=0, le=1000)] = 1
@@ -94,6 +106,8 @@ class Config(BaseModel):
     steps_between: tuple[Size, Size] | None = None
     batch_size: Size = 30
     lr: Rate = 1e-3
+    encoder_lr: Rate | None = None
+    freeze_encoder: bool = False
     optimiser: Literal["adam", "muon"] = "adam"
     schedule: Literal["constant", "one-cycle"] = "constant"
     weight_decay: Weight = 0.0
@@ -118,9 +132,34 @@ class Config(BaseModel):
             raise ValueError("it takes neither true nor false")
         return value
 
+    if not TYPE_CHECKING:  # which would then accept any name
+
+        def __getattr__(self, name: str) -> Any:
+            own = dict(self.__dict__.get("own_settings", ()))
+            return own[name] if name in own else super().__getattr__(name)
+
     def changed(self, **changes: Any) -> "Config":
         """A validated copy with some settings replaced."""
-        return parse_config(self.model_dump() | changes)
+        own = dict(self.own_settings)
+        for key in own.keys() & changes.keys():
+            own[key] = _like(key, changes.pop(key), own[key])
+        return parse_config(self.model_dump() | {"own_settings": list(own.items())} | changes)
+
+    def extended(self, settings: dict[str, Any]) -> "Config":
+        """As `changed`, where a name that the kit lacks becomes a setting of the model's own."""
+        own = {key: value for key, value in settings.items() if key not in Config.model_fields}
+        known = {key: value for key, value in settings.items() if key not in own}
+        return self.changed(**known, own_settings=sorted(own.items()))
+
+
+def _like(key: str, value: Any, default: Value) -> Value:
+    """A value for one of a model's own settings, which must be of its default's kind."""
+    if isinstance(default, float) and type(value) is int:
+        return float(value)
+    numbers = {type(value), type(default)} == {int, float}
+    if default is None or value is None or numbers or type(value) is type(default):
+        return value
+    raise VaelError(f"Setting {key} = {value!r}: it takes a value like {default!r}.")
 
 
 def parse_config(values: dict[str, Any]) -> Config:
@@ -132,31 +171,27 @@ def parse_config(values: dict[str, Any]) -> Config:
         for problem in error.errors():
             key = str(problem["loc"][0])
             if problem["type"] == "extra_forbidden":
-                problems.append(f"Unknown setting {key!r}.{did_you_mean(key, Config.model_fields)}")
+                known = [*Config.model_fields, *dict(values.get("own_settings", ()))]
+                problems.append(f"Unknown setting {key!r}.{did_you_mean(key, known)}")
             else:
                 problems.append(f"Setting {key} = {problem['input']!r}: {problem['msg']}.")
         raise VaelError("\n".join(problems)) from None
 
 
-_VAEL_ONLY = """
-    z_sym mlp_hidden per_slot w_symbols taught_per_batch world_given_label temperature world_first
-    swap_style augment augment_share w_balance balance_steps w_features w_recombine tie_style
-    read_back boards
-"""
 _NEEDS = {
     "swap_style": "per_slot",
     "tie_style": "per_slot",
     "read_back": "per_slot",
     "augment_share": "augment",
     "world_first_within": "world_first",
+    "encoder_size": "encoder",
     "prior_per_class": "prior_components",
     "prior_spread": "prior_components",
 }
 
 
-def unused_settings(config: Config) -> list[str]:
-    """A sentence for each setting that was changed from its default, and has no effect."""
-    foreign = _VAEL_ONLY.split() if config.model == "ccvae" else ["stack_slots", "w_classifier"]
+def unused_settings(config: Config, foreign: Collection[str] = ()) -> list[str]:
+    """A sentence for each changed setting that has no effect. The model ignores the `foreign`."""
     sentences = []
     for key in config.model_dump(exclude_defaults=True):
         if key in foreign:

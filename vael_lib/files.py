@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -60,7 +61,10 @@ def write_json(path: Path, value: Any) -> None:
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], notes: Any = None) -> None:
     """Write tensors of any device and layout, and JSON notes, with a checksum over both."""
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    plain = {  # copies, since a layer with two names has one tensor, which safetensors refuses
+        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
     text = json.dumps(notes)
     metadata = {"notes": text, "checksum": _checksum_by_name(plain, text)}
     write_atomically(path, safetensors.torch.save(plain, metadata))

@@ -8,7 +8,8 @@ from types import ModuleType
 MOVED = {
     "vael_lib.explorer": ["study.explorer"],
     "vael_lib.figures": ["study.figures"],
-    "vael_lib.models.base": ["models.autoencoder", "models.elbo", "models.slots", "models.spec"],
+    "vael_lib.models.autoencoder": ["models.model"],
+    "vael_lib.models.base": ["models.model", "models.elbo", "models.slots", "models.spec"],
     "vael_lib.plots": ["study.plots"],
     "vael_lib.profile": ["training.profile"],
     "vael_lib.report": ["study.report"],

@@ -7,13 +7,14 @@ from torch import nn
 from vael_lib.config import Config, unused_settings
 from vael_lib.errors import VaelError
 from vael_lib.models.build import build_model
+from vael_lib.models.ccvae import CCVAE
 from vael_lib.models.plus import augmented
 from vael_lib.models.prior import MixturePrior
 from vael_lib.models.speed import Dropout, PixelLayer
 from vael_lib.tasks import judges
 from vael_lib.tasks.catalog import load_task
 from vael_lib.training.loop import Trainer
-from vael_lib.training.muon import orthogonalised
+from vael_lib.training.optimisers import orthogonalised
 from vael_lib.training.profile import Profile
 
 BLANK = Config(task="", model="vael", profile="")
@@ -47,7 +48,7 @@ def shapes(module):
 
 @pytest.mark.parametrize("name", TABLES)
 def test_the_paper_profile_has_the_appendixs_layers_and_weights(name):
-    config, task = paper(name)
+    config, task = paper(f"{name}.literal")
     model = build_model(config, task.spec)
     assert (shapes(model), (config.w_rec, config.w_kl, config.w_label, config.lr)) == TABLES[name]
     kinds = {type(module) for module in model.encoder}
@@ -135,8 +136,8 @@ def test_an_absurd_setting_is_refused(settings, message):
 
 
 def test_a_setting_without_effect_is_named():
-    assert unused_settings(BLANK.changed(model="ccvae", augment=1.0, lr=0.1)) == [
-        "augment does not apply to ccvae."
+    assert unused_settings(BLANK.changed(model="ccvae", w_balance=1.0, lr=0.1), CCVAE.ignores) == [
+        "w_balance does not apply to ccvae."
     ]
     assert unused_settings(BLANK.changed(swap_style=True)) == [
         "swap_style does not apply without per_slot."

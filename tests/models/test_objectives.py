@@ -9,9 +9,9 @@ from torch import distributions as dist
 
 from vael_lib.config import Config
 from vael_lib.models import elbo, vael
-from vael_lib.models.autoencoder import Batch
 from vael_lib.models.build import build_model
 from vael_lib.models.ccvae import DRAWS
+from vael_lib.models.model import Batch
 from vael_lib.models.spec import Spec
 from vael_lib.tasks.task import program
 
@@ -210,7 +210,7 @@ def test_ccvae_is_the_weighted_labelled_objective(monkeypatch):
     )
     kl = dist.kl_divergence(dist.Normal(mean, log_var.exp().sqrt()), prior).sum(1)
     bound = (w * (log_p_x - q(z_sym).log())).mean(0) - w.mean(0) * kl + q(z_sym).mean(0).log()
-    loss = elbo.weigh(terms, model.config).loss
+    loss = elbo.weigh(terms, elbo.weights(model.config) | {"classifier": 1.0}).loss
     close(loss, -bound.mean())
     expected = torch.autograd.grad(-bound.mean(), list(model.parameters()), retain_graph=True)
     close(torch.autograd.grad(loss, list(model.parameters())), expected)

@@ -2,91 +2,122 @@
 
 import torch
 
-from vael_lib.config import Config
-from vael_lib.evaluation.metrics import generate, reading
+from vael_lib.evaluation.metrics import reading
 from vael_lib.evaluation.shortcuts import Shortcuts, task_shortcuts
-from vael_lib.models.autoencoder import Autoencoder
-from vael_lib.models.vael import VAEL
+from vael_lib.models.model import Model
 from vael_lib.randomness import seeded
+from vael_lib.tasks.batching import batches, some
+from vael_lib.tasks.scorers.exam import generate, share
 from vael_lib.tasks.task import Split, Task
-from vael_lib.training.loop import batches, some
+
+Scores = dict[str, float | None]
+SURE = 0.98  # the concept accuracy that rules a shortcut out, however rarely a symbol is read
 
 
 @torch.no_grad()
-def validation_scores(model: Autoencoder, val: Split) -> dict[str, float | None]:
+def validation_scores(model: Model, val: Split) -> Scores:
     """Scores that mean the same whatever the loss weights were."""
     with seeded(0):
-        scores = reading(model, val)
-        read_back = []  # draw an image for each label, then let the model read it
-        for part in batches(val.to(model.device), model):
-            read_back.append(model.agrees(model.generate(part.labels), part.labels))
-    return {
-        "m_class": scores["m_class"],
-        "read_back": float(torch.cat(read_back).float().mean()),
-        "mean_absolute_error": scores["mean_absolute_error"],
-        "concept_accuracy": scores.get("concept_accuracy"),
-    }
+        found = reading(model, val)
+        scores = {key: found.get(key) for key in ("m_class", "read_back", "mean_absolute_error")}
+        if model.can("generate") and model.can("predict"):
+            # Draw an image for each label, once only, and let the model read it.
+            plain, parts = model.without_read_back(), batches(val.to(model.device), model.spec)
+            agree = [model.agrees(plain.generate(part.labels), part.labels) for part in parts]
+            scores["read_back"] = share(torch.cat(agree))
+    return scores | {"concept_accuracy": found.get("concept_accuracy")}
 
 
 @torch.no_grad()
-def warning_signs(model: Autoencoder, task: Task, scores: dict[str, float | None]) -> list[str]:
-    """What suggests a collapsed decoder or a reasoning shortcut."""
-    signs, val = [], some(task.val, model.config.val_images)
-    with seeded(0):
-        sample = some(val, 64)
-        if len(sample) > 1:
-            drawn, real = (
-                x.std(0).mean() for x in (generate(model, sample.labels), sample.images())
-            )
-            if drawn < 0.05 * real:
-                signs.append(
-                    "Collapsed decoder: it draws nearly the same image for every label. "
-                    "Try likelihood=bernoulli, or batch_norm=true."
-                )
-    if not isinstance(model, VAEL):
+def warning_signs(model: Model, task: Task, scores: Scores) -> list[str]:
+    """What suggests a poor decoder or a reasoning shortcut."""
+    val = some(task.val, model.config.val_images)
+    signs = _drawing_signs(model, val, scores) if model.can("generate") else []
+    if not model.can("logits"):
         return signs
-    symptoms = []
-    if unused := _unused_symbols(model, val):
-        symptoms.append(f"Possible reasoning shortcut: the model hardly ever reads {unused}.")
-    concepts, labels = scores["concept_accuracy"], scores["m_class"]
-    if concepts is not None and labels is not None and concepts < labels - 0.2:
-        symptoms.append(
-            f"Reasoning shortcut: {labels:.0%} of validation labels are right, but only "
-            f"{concepts:.0%} of the symbols."
-        )
+    concepts = scores["concept_accuracy"]
+    symptoms = _symptoms(model, val, scores["m_class"], concepts)
     if symptoms or concepts is None:
         found = task_shortcuts(task, taught=bool(model.config.taught_per_batch))
         ambiguous = found.exact and found.count > 1
         if ambiguous and not symptoms and (found.one_to_one > 1 or not model.config.w_balance):
             symptoms.append("Possible reasoning shortcut: no validation image has true symbols.")
-        cure = _cure(model.config, found if ambiguous else None)
+        cure = _cure(model, found if ambiguous else None)
         signs += [f"{symptom} {cure}" for symptom in symptoms]
     return signs
 
 
-def _cure(config: Config, found: Shortcuts | None) -> str:
+@torch.no_grad()
+def shortcut_sign(model: Model, val: Split) -> str:
+    """What suggests a shortcut in a model that is still training, which it leaves as it was."""
+    if not model.can("logits"):
+        return ""
+    val = some(val, 500)
+    with seeded(0):
+        scores = reading(model.eval(), val)
+        concepts = scores.get("concept_accuracy_up_to_swap", scores.get("concept_accuracy"))
+        symptoms = _symptoms(model, val, scores["m_class"], concepts)
+    model.train()
+    return symptoms[-1] if symptoms else ""
+
+
+def _drawing_signs(model: Model, val: Split, scores: Scores) -> list[str]:
+    with seeded(0):
+        sample = some(val, 64)
+        drawn = generate(model, sample.labels)
+    if len(sample) > 1 and drawn.std(0).mean() < 0.05 * sample.images().std(0).mean():
+        return [
+            "Collapsed decoder: it draws nearly the same image for every label. "
+            "Try likelihood=bernoulli, or batch_norm=true."
+        ]
+    labels, own = scores["m_class"], scores["read_back"]
+    if labels is not None and own is not None and min(labels, own) < 0.5:
+        return [
+            f"Poor fit: the model reads {labels:.0%} of the validation labels, and finds the "
+            f"wanted label in {own:.0%} of its own samples. Its settings may not suit this data, "
+            "so tune them with `vael sweep` before you compare it with another model."
+        ]
+    return []
+
+
+def _symptoms(model: Model, val: Split, labels: float | None, concepts: float | None) -> list[str]:
+    symptoms = []
+    if (concepts is None or concepts < SURE) and (unused := _unused_symbols(model, val)):
+        symptoms.append(f"Possible reasoning shortcut: the model hardly ever reads {unused}.")
+    if concepts is not None and labels is not None and concepts < labels - 0.2:
+        symptoms.append(
+            f"Reasoning shortcut: {labels:.0%} of validation labels are right, but only "
+            f"{concepts:.0%} of the symbols."
+        )
+    return symptoms
+
+
+def _cure(model: Model, found: Shortcuts | None) -> str:
     """Advice that the run has not followed already."""
     if found:
         return (
             f"Try giving the true symbols of images that show {', '.join(found.to_label)}: "
             f"{found.count:,} readings of the symbols fit the labels equally well."
         )
-    if not config.per_slot:
-        symbols = "" if config.taught_per_batch else ", or true symbols for a few images"
+    if not model.view.any_slots:
+        symbols = "" if model.config.taught_per_batch else ", or true symbols for a few images"
         return f"Try the model vael-plus{symbols}."
-    balance = "a higher w_balance" if config.w_balance else "w_balance=1"
+    balance = "a higher w_balance" if model.config.w_balance else "w_balance=1"
     return f"Try more steps, another seed or {balance}: no shortcut is known for these labels."
 
 
-def _unused_symbols(model: VAEL, val: Split) -> str:
-    """Heads that the labels call for and the encoder avoids. This needs no true symbols."""
+def _unused_symbols(model: Model, val: Split) -> str:
+    """Heads that the labels call for and the encoder avoids. This needs no true symbols.
+
+    A head that is merely rare is still read now and then, so only the all but absent ones count.
+    """
     rules = model.rules
     expected = seen = torch.zeros(len(rules.columns), device=model.device)
-    for part in batches(val.to(model.device), model):
-        logits = rules.facts(model.read(part.images())[0])
+    for part in batches(val.to(model.device), model.spec):
+        logits = rules.facts(model.logits(part.images()))
         given = rules.circuit.marginals(torch.zeros_like(logits), model.evidence(part.labels))
         expected = expected + given.sum(0)
         seen = seen + rules.circuit.most_likely(logits).sum(0)
     heads = [head for group in rules.circuit.groups for head in group]
-    rare = ((expected >= 10) & (seen < 0.1 * expected)).tolist()
+    rare = ((expected >= 10) & (seen < 0.02 * expected)).tolist()
     return ", ".join(head for head, unused in zip(heads, rare, strict=True) if unused)

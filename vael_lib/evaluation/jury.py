@@ -1,19 +1,16 @@
 """Which judge reads a task's generated images: the user's, the kit's, or one trained for it."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from vael_lib.errors import VaelError
 from vael_lib.models.rules import Rules
-from vael_lib.tasks.held_out import HeldOut
-from vael_lib.tasks.judges import Judge, Tiles, recipe_for
+from vael_lib.tasks.batching import some
+from vael_lib.tasks.judges import Examples, Judge, recipe_for
+from vael_lib.tasks.scorers.exam import Reader
 from vael_lib.tasks.task import UNKNOWN, Split, Task
-from vael_lib.training.loop import some
 
-Reader = Callable[[Tensor], Tensor]  # tiles [..., C, H, W] -> logits [..., classes]
 ENOUGH = 20  # tiles of every class, to train a judge on
 MOST = 40_000  # tiles
 
@@ -23,7 +20,7 @@ def judge_for(task: Task, rules: Rules, fraction: float, own: Reader | None) -> 
         return checked(own, task)
     if task.judge:
         return Judge(task.judge, fraction)
-    sources = task.judge_data if isinstance(task, HeldOut) else (task.train, task.test)
+    sources = task.judge_data or (task.train, task.test)
     train, test = (_known_tiles(split, rules) for split in sources)
     if not len(test[0]) or (train[1].sum(0) < ENOUGH).any():
         return None
@@ -41,6 +38,11 @@ def checked(judge: Reader, task: Task) -> Reader:
     def read(images: Tensor) -> Tensor:
         tiles = images.flatten(0, -4).contiguous().to(device)
         seen = torch.cat([torch.as_tensor(judge(part)).cpu() for part in tiles.split(256)])
+        if seen.shape == (len(tiles),) and (seen != seen.long()).any():
+            raise VaelError(
+                f"The judge gave a single fraction for each slot, such as {seen.max():.3g}. Give "
+                "a whole class number, as `output > 0.5` does, or a logit for each class."
+            )
         if seen.shape == (len(tiles),) and ((seen >= 0) & (seen < count)).all():
             seen = F.one_hot(seen.long(), count)
         if seen.shape != (len(tiles), count):
@@ -53,7 +55,7 @@ def checked(judge: Reader, task: Task) -> Reader:
     return read
 
 
-def _known_tiles(split: Split, rules: Rules) -> Tiles:
+def _known_tiles(split: Split, rules: Rules) -> Examples:
     """The slots whose every attribute is known, and a mask of the classes that each shows."""
     split = some(split[(split.symbols != UNKNOWN).any(1)], MOST // rules.slots)
     if not len(split):

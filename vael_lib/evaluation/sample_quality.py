@@ -36,12 +36,3 @@ def evenness(symbols: Tensor, labels: Tensor, worlds: list[int]) -> float:
             counts = own.unique(dim=0, return_counts=True)[1]
             total += float(torch.special.entr(counts / len(own)).sum().exp()) / possible
     return total / len(worlds)
-
-
-def nearest_error(drawn: Tensor, tiles: Tensor) -> float:
-    """The mean over drawn tiles of the root mean square error to the nearest real one (uint8)."""
-    flat = drawn.flatten(1)
-    distances = torch.cat(
-        [torch.cdist(flat, part.flatten(1) / 255) for part in tiles.split(1024)], 1
-    )
-    return float(distances.amin(1).mean()) / flat.shape[1] ** 0.5

@@ -50,6 +50,7 @@ class Circuit(LogicModule):
         super().__init__(source, limits, program)
         self._knowledge = Knowledge(source, limits, program)
         self._query_passes: dict[torch.device, tuple[Evidence, SharedPass]] = {}
+        self.learned_heads = [tuple(heads) for heads, _ in program.parameters]
         self.learned = nn.ParameterList(  # the logits of each statement with t(...) labels
             torch.tensor(start).log() for _, start in program.parameters
         )

@@ -2,58 +2,61 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vael_lib.config import Config
 from vael_lib.errors import VaelError
-from vael_lib.models import elbo, networks, plus
-from vael_lib.models.autoencoder import Autoencoder, Batch
+from vael_lib.models import elbo, plus
 from vael_lib.models.elbo import DONE, Objective, Stage
+from vael_lib.models.model import Batch, Model
 from vael_lib.models.prior import build_prior
-from vael_lib.models.slots import cut, join
-from vael_lib.models.spec import Spec
+from vael_lib.models.views import View, WholeImage
 
 DRAWS = 100  # of z_sym, to estimate q(y | x)
 MAX_LABELS = 256  # where they are conjunctions, such as the digits of a long sum
+OUR_TERMS = ("focus", "features", "recombine")
 
 
-class CCVAE(Autoencoder):
+class CCVAE(Model):
     """A VAE with one dimension of `z_sym` for each label. Its decoder reads [y, z]."""
 
-    def __init__(
-        self,
-        spec: Spec,
-        config: Config,
-        *,
-        encoder: nn.Module | None = None,
-        decoder: nn.Module | None = None,
-    ) -> None:
-        super().__init__(config, spec)
+    name, colour = "CCVAE", "tab:red"
+    recipe = "ccvae"
+    ignores = (
+        *("z_sym", "mlp_hidden", "per_slot", "w_symbols", "taught_per_batch", "label_noise"),
+        *("world_given_label", "temperature", "world_first", "swap_style", "tie_style"),
+        *("w_balance", "balance_steps", "w_features", "w_recombine", "read_back", "boards"),
+    )
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        config, spec = self.config, self.spec
         if spec.open_labels and len(spec.labels) > MAX_LABELS:
             raise VaelError("CCVAE needs a short list of labels, which this task lacks. Use VAEL.")
-        channels, height, width = spec.tile
-        self.rows = spec.slots if config.stack_slots else spec.map.rows
-        image = (channels, height * self.rows, width * spec.slots // self.rows)
         self.count = len(spec.labels)
-        self.encoder = networks.encoder(config, image, 2 * (self.count + config.z), encoder)
-        self.decoder = networks.decoder(config, image, self.count + config.z, decoder)
+        self.encoder = self.make_encoder(2 * (self.count + config.z))
+        self.decoder = self.make_decoder(self.count + config.z)
         self.prior = build_prior(config, self.count)
         self.scale = nn.Parameter(torch.ones(self.count))  # the per-dimension classifier
         self.shift = nn.Parameter(torch.zeros(self.count))
         self.prior_log_var = nn.Parameter(torch.zeros(2, self.count))  # where y is 0, where y is 1
 
+    def make_view(self) -> View:
+        rows = self.spec.slots if self.config.stack_slots else None
+        return WholeImage(self.config, self.spec, rows)
+
     def encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and log-variance of q(z_sym, z | x), each [B, labels + z]."""
-        mean, log_var = self.encoder(join(images, self.rows)).chunk(2, 1)
+        mean, log_var = self.view.encode(self.encoder, images)[:, 0].chunk(2, 1)
         return mean, log_var
 
     def decode(self, labels: Tensor, z: Tensor) -> Tensor:
         """Pixel logits [B, slots, C, H, W]."""
-        pixels = self.decoder(torch.cat([self._one_hot(labels), z], 1))
-        return cut(pixels, self.spec.slots, self.rows)
+        codes = torch.cat([self._one_hot(labels), z], 1)
+        return self.view.decode(self.decoder, codes[:, None])
 
     def classify(self, z_sym: Tensor) -> Tensor:
         """log q(y | z_sym)."""
@@ -69,6 +72,8 @@ class CCVAE(Autoencoder):
         So w drops out of the reconstruction and the KL, which spares them its large variance.
         """
         config, (images, labels, _), n = self.config, batch, self.count
+        if self.training:
+            images = self.view.vary(images)
         y = self._one_hot(labels)
         mean, log_var = self.encode(images)
 
@@ -93,7 +98,12 @@ class CCVAE(Autoencoder):
         }
         if config.w_focus:
             terms["focus"] = plus.focus(pixels, images)
-        return elbo.weigh(terms, config, stage)
+        return elbo.weigh(terms, elbo.weights(config) | {"classifier": config.w_classifier})
+
+    def term_names(self) -> list[str]:
+        # Stored runs resume with these columns, so our weighted terms are listed even if unused.
+        ours = [name for name in elbo.weights(self.config) if name in OUR_TERMS]
+        return ["reconstruction", "classifier", "kl_sym", "kl_z", "label", *ours]
 
     def predict(self, images: Tensor) -> Tensor:
         return self._average(self._draw_z_sym(*self.encode(images)))
@@ -113,8 +123,9 @@ class CCVAE(Autoencoder):
 
     @torch.no_grad()
     def fit_prior(self, batches: Iterable[Batch]) -> None:
-        codes = [(self.encode(images)[0][:, self.count :], labels) for images, labels, _ in batches]
-        self.prior.fit(*map(torch.cat, zip(*codes, strict=True)))
+        self.prior.fit_to(
+            (self.encode(images)[0][:, self.count :], labels) for images, labels, _ in batches
+        )
 
     def _one_hot(self, labels: Tensor) -> Tensor:
         return (labels[:, None] == torch.arange(self.count, device=labels.device)).float()

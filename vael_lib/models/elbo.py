@@ -58,24 +58,24 @@ def elbo(
         true = symbols.repeat_interleave(config.mc_samples, 0)
         log_p = out.log_symbols[: len(true)].transpose(1, 2)
         terms["symbols"] = F.nll_loss(log_p, true, ignore_index=-1, reduction="sum") / len(true)
-    return weigh(terms | out.extra, config, stage)
+    return weigh(terms | out.extra, weights(config, stage))
 
 
-def weigh(terms: dict[str, Tensor], config: Config, stage: Stage = DONE) -> Objective:
-    weight = weights(config, stage)
+def weigh(terms: dict[str, Tensor], weight: dict[str, float]) -> Objective:
     return Objective(torch.stack([weight[name] * terms[name] for name in terms]).sum(), terms)
 
 
 def weights(config: Config, stage: Stage = DONE) -> dict[str, float]:
-    """The weight of each term that a model has, in the order of a run's history."""
-    rec, label = {"reconstruction": config.w_rec}, {"label": config.w_label}
-    kl = {"kl_sym": config.w_kl, "kl_z": config.w_kl if config.w_kl_z is None else config.w_kl_z}
+    """The weight of each of VAEL's terms, in the order of a run's history."""
     ours = {"focus": config.w_focus, "features": config.w_features, "recombine": config.w_recombine}
-    ours = {name: weight for name, weight in ours.items() if weight}
-    if config.model == "ccvae":
-        return rec | {"classifier": config.w_classifier} | kl | label | ours
-    balance = config.w_balance * max(0.0, 1 - stage.step / config.balance_steps)
-    return rec | label | kl | {"symbols": config.w_symbols, "balance": balance} | ours
+    return {
+        "reconstruction": config.w_rec,
+        "label": config.w_label,
+        "kl_sym": config.w_kl,
+        "kl_z": config.w_kl if config.w_kl_z is None else config.w_kl_z,
+        "symbols": config.w_symbols,
+        "balance": config.w_balance * max(0.0, 1 - stage.step / config.balance_steps),
+    } | {name: weight for name, weight in ours.items() if weight}
 
 
 def reconstruction_loss(logits: Tensor, images: Tensor, likelihood: str) -> Tensor:

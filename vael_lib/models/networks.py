@@ -2,12 +2,14 @@
 
 import copy
 from itertools import pairwise
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from vael_lib.config import Config
 from vael_lib.errors import VaelError
+from vael_lib.models.backbone import Backbone
 from vael_lib.models.spec import Shape
 from vael_lib.models.speed import ChannelsLast, Dropout, PixelLayer
 
@@ -17,10 +19,33 @@ MAX_WEIGHTS = 500_000_000  # in one network: 8 GB with their gradients and Adam'
 class Network(nn.Sequential):
     """Layers that run in bfloat16 on a GPU that has it, and always return float32."""
 
-    def __init__(self, config: Config, layers: list[nn.Module]) -> None:
+    def __init__(
+        self, config: Config, layers: list[nn.Module], own_input: tuple[int, ...] | None = None
+    ) -> None:
+        """`own_input` says that the first layer is the user's module, and what shape it takes."""
         super().__init__(*layers)
+        self.own_input = own_input
         self.mixed_precision, self.compiled = config.mixed_precision, config.compile
         self.cpu_bfloat16 = config.cpu_bfloat16
+
+    def train(self, mode: bool = True) -> Self:
+        """A part whose weights are all frozen keeps its batch statistics too."""
+        super().train(mode)
+        for part in self[0].modules() if self.own_input else ():
+            frozen = [not weight.requires_grad for weight in part.parameters()]
+            if frozen and all(frozen):
+                part.eval()
+        return self
+
+    @torch.no_grad()
+    def probe(self) -> list[float]:
+        """What the user's module gives for a fixed input. Other code gives something else."""
+        if self.own_input is None:
+            return []
+        size, device = torch.Size(self.own_input).numel(), next(self.parameters()).device
+        waves = torch.arange(2.0 * size).sin().square().view(2, *self.own_input)
+        output = self[0](waves.to(device)).flatten()
+        return output[:: 1 + len(output) // 64].tolist()
 
     def __call__(self, x: Tensor) -> Tensor:
         y = super().__call__(x)
@@ -36,11 +61,20 @@ class Network(nn.Sequential):
 
 def encoder(config: Config, image: Shape, outputs: int, own: nn.Module | None = None) -> Network:
     """[B, C, H, W] -> [B, outputs]. A user's `own` module may give any features."""
+    if config.encoder:
+        if own is not None:
+            raise VaelError(f"Give an encoder of your own or {config.encoder}, but not both.")
+        own = Backbone(config.encoder.removeprefix("timm:"), config.encoder_size)
     if own is not None:
         own, sample = _tried(own, "encoder", image)
-        return Network(config, [own, nn.Flatten(), nn.Linear(sample.numel(), outputs)])
+        if config.freeze_encoder:
+            own.requires_grad_(False)
+        layers = [own, nn.Flatten(), nn.Linear(sample.numel(), outputs)]
+        return Network(config, layers, image).train()
+    if config.freeze_encoder or config.encoder_lr:
+        raise VaelError("freeze_encoder and encoder_lr need a backbone, or an encoder of your own.")
     shapes = _map_shapes(config, image)
-    layers: list[nn.Module] = [ChannelsLast()]
+    layers = [ChannelsLast()]
     for i, (_, kernel, stride, padding) in enumerate(config.layers):
         channels = shapes[i + 1][0]
         layers.append(nn.Conv2d(shapes[i][0], channels, kernel, stride, padding))
@@ -61,7 +95,7 @@ def decoder(config: Config, image: Shape, inputs: int, own: nn.Module | None = N
         if sample.shape not in (image, (torch.Size(image).numel(),)):
             found, wanted = list(sample.shape), list(image)
             raise VaelError(f"The decoder draws {found}, but must draw pixel logits {wanted}.")
-        return Network(config, [own, nn.Flatten(), nn.Unflatten(1, image)])
+        return Network(config, [own, nn.Flatten(), nn.Unflatten(1, image)], (inputs,)).train()
     shapes = _map_shapes(config, image)
     strided = [i for i, layer in enumerate(config.layers) if layer[2] > 1 or i == 0]
     shape = shapes[strided[-1] + 1]

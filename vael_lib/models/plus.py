@@ -1,11 +1,11 @@
 """What is ours, not the paper's: aids to training, extra terms, and reading back.
 
-VAEL calls each function here, and with default settings each does nothing.
+With default settings each function here does nothing.
 """
 
 import math
 from collections.abc import Callable
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -14,26 +14,14 @@ from torch.nn import functional as F
 
 from vael_lib.config import Config
 from vael_lib.models.elbo import Pass, Stage
-from vael_lib.models.networks import Network
-from vael_lib.models.prior import NormalPrior
 from vael_lib.models.rules import Rules
+
+if TYPE_CHECKING:
+    from vael_lib.models.vael import VAEL
 
 FADE = 0.1  # the share of a run over which z comes in after `world_first`
 DECODER_SHARE = 0.1
 TRIES = 8  # to draw a slot legibly
-
-
-class Model(Protocol):
-    """What these functions need of VAEL."""
-
-    config: Config
-    encoder: Network
-    prior: NormalPrior
-    rules: Rules
-
-    def views(self, images: Tensor) -> Tensor: ...
-    def read(self, images: Tensor) -> tuple[Tensor, Tensor]: ...
-    def decode(self, z: Tensor, world: Tensor) -> Tensor: ...
 
 
 # Aids to training
@@ -81,12 +69,12 @@ def style(z: Tensor, config: Config, stage: Stage) -> Tensor:
 # Extra terms
 
 
-def terms(model: Model, out: Pass) -> dict[str, Tensor]:
+def terms(model: "VAEL", out: Pass) -> dict[str, Tensor]:
     config, found = model.config, {}
     if config.w_focus:
         found["focus"] = focus(out.pixels, out.images)
     if config.w_balance:
-        found["balance"] = _balance(out.log_symbols, model.rules.allowed)
+        found["balance"] = balance(out.log_symbols, model.rules.allowed)
     if config.w_features:
         found["features"] = _features(model, out)
     if config.w_recombine:
@@ -100,27 +88,28 @@ def focus(pixels: Tensor, images: Tensor) -> Tensor:
     return (error * error.detach()).sum() / error.detach().mean()
 
 
-def _balance(log_symbols: Tensor, allowed: Tensor) -> Tensor:
+def balance(log_symbols: Tensor, allowed: Tensor) -> Tensor:
     """KL(uniform || the batch's mean distribution), summed over the groups."""
     log_mean, sizes = log_symbols.logsumexp(0) - math.log(len(log_symbols)), allowed.sum(1)
     return (-(log_mean * allowed).sum(1) / sizes - sizes.log()).sum()
 
 
-def _features(model: Model, out: Pass) -> Tensor:
+def _features(model: "VAEL", out: Pass) -> Tensor:
     """How far some reconstructions are from their images in the encoder's last hidden layer.
 
     Only the decoder learns from it.
     """
     rows, training = slice(-max(1, len(out.images) // 4), None), model.encoder.training
     body = nn.Sequential(*list(model.encoder)[:-1]).eval()
-    frozen = {name: value.clone() for name, value in body.state_dict().items()}
-    drawn = functional_call(body, frozen, model.views(out.pixels[rows].sigmoid()))
-    real = functional_call(body, frozen, model.views(out.images[rows]))
-    body.train(training)
+    frozen = {name: weight.detach() for name, weight in body.named_parameters()}
+    frozen |= {name: buffer.clone() for name, buffer in body.named_buffers()}
+    drawn = functional_call(body, frozen, model.view.split(out.pixels[rows].sigmoid()))
+    real = functional_call(body, frozen, model.view.split(out.images[rows]))
+    model.encoder.train(training)
     return F.mse_loss(drawn, real) / real.square().mean()
 
 
-def _recombine(model: Model, out: Pass) -> Tensor:
+def _recombine(model: "VAEL", out: Pass) -> Tensor:
     """The loss of reading pictures drawn with each attribute taken from another image.
 
     The decoder gets only a share of its gradient, or the two networks agree on a private sign.
@@ -136,14 +125,14 @@ def _recombine(model: Model, out: Pass) -> Tensor:
 # Reading back
 
 
-def legible(model: Model, rules: Rules, world: Tensor, codes: Callable[[int], Tensor]) -> Tensor:
+def legible(model: "VAEL", rules: Rules, world: Tensor, codes: Callable[[int], Tensor]) -> Tensor:
     """Draw a world, and draw again each slot that the model itself does not read back.
 
     `codes(attempt)` gives `z` for all slots. A slot that never passes keeps its best attempt.
     """
     config = model.config
     images = model.decode(codes(0), world).sigmoid()
-    if not config.read_back or not config.per_slot or config.tie_style:
+    if not config.read_back or model.view.one_style:
         return images
     logits = model.read(images)[0]
     for attempt in range(1, TRIES):

@@ -1,6 +1,7 @@
 """Where generation draws `z` from: the paper's N(0, 1), or our mixture fitted after training."""
 
 import warnings
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -15,8 +16,6 @@ CARRIED = 0.7  # of a style, where each class has its own prior and others' code
 class NormalPrior(nn.Module):
     """p(z) = N(0, 1), whatever the symbol."""
 
-    fitted = False
-
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.size = config.z
@@ -25,12 +24,18 @@ class NormalPrior(nn.Module):
         """A code for each symbol: [...] -> [..., z]."""
         return torch.randn(*symbols.shape, self.size, device=symbols.device)
 
+    def facts(
+        self, network: Callable[[Tensor], Tensor], shape: tuple[int, ...], device: torch.device
+    ) -> Tensor:
+        """The fact logits that a network gives to a `z_sym` of that shape from the prior."""
+        return network(torch.randn(shape).to(device))
+
     def carry(self, z: Tensor, source: Tensor, target: Tensor, share: float = 1.0) -> Tensor:
         """Codes that draw the `target` symbols as `z` draws the `source` ones."""
         return share * z
 
-    def fit(self, z: Tensor, symbols: Tensor) -> None:
-        """Learn from the codes [N, z] of training tiles whose classes are `symbols` [N]."""
+    def fit_to(self, parts: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """Learn from batches of training codes [N, z], and the classes [N] that they show."""
 
 
 class MixturePrior(NormalPrior):
@@ -39,7 +44,6 @@ class MixturePrior(NormalPrior):
     A `prior_spread` below 1 pulls codes toward their class's mean, trading variety for legibility.
     """
 
-    fitted = True
     means: Tensor  # [components, z]
     scales: Tensor  # [components, z], or Cholesky factors [components, z, z]
     counts: Tensor  # [classes, components]
@@ -67,9 +71,19 @@ class MixturePrior(NormalPrior):
         offset = share * (z - self.centre(source))
         return torch.where((source == target)[..., None], z, self.centre(target) + offset)
 
+    def facts(
+        self, network: Callable[[Tensor], Tensor], shape: tuple[int, ...], device: torch.device
+    ) -> Tensor:
+        """It knows the code of every class, so all worlds count alike."""
+        return torch.zeros_like(network(torch.zeros(shape, device=device)))
+
     def centre(self, symbols: Tensor) -> Tensor:
         """The mean code of each symbol's class."""
         return (self.counts @ self.means / self.counts.sum(1, keepdim=True))[symbols]
+
+    def fit_to(self, parts: Iterable[tuple[Tensor, Tensor]]) -> None:
+        codes, symbols = zip(*parts, strict=True)
+        self.fit(torch.cat(codes), torch.cat(symbols))
 
     def fit(self, z: Tensor, symbols: Tensor) -> None:
         classes = F.one_hot(symbols, len(self.counts)).to(z)
@@ -81,11 +95,10 @@ class MixturePrior(NormalPrior):
             mixture, members = self._mixture(z[rows])
             own = slice(block * self.components, block * self.components + members.shape[1])
             covariances = torch.as_tensor(mixture.covariances_)
-            self.means[own] = torch.as_tensor(mixture.means_)
-            self.scales[own] = (torch.linalg.cholesky if self.per_class else torch.sqrt)(
-                covariances
-            )
-            self.counts[:, own] = classes[rows].T @ members.to(z)
+            scales = torch.linalg.cholesky(covariances) if self.per_class else covariances.sqrt()
+            self.means[own] = torch.as_tensor(mixture.means_).float().to(z)
+            self.scales[own] = scales.float().to(z)
+            self.counts[:, own] = classes[rows].T @ members.float().to(z)
         unseen = self.counts.sum(1) == 0
         self.counts[unseen] = self.counts.sum(0) if self.counts.any() else 1.0
 

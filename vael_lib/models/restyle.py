@@ -1,24 +1,29 @@
 """Drawing in the style of a given image: editing it, completing it, or imitating it."""
 
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from vael_lib.logic.circuit import EvidenceLike
-from vael_lib.models.plus import TRIES, Model, legible
+from vael_lib.models.plus import TRIES, legible
 from vael_lib.models.rules import Rules
+
+if TYPE_CHECKING:
+    from vael_lib.models.vael import VAEL
 
 EDIT_COST = 1e3  # in nats: far above any difference between the encoder's logits
 
 
-def imitate(model: Model, rules: Rules, world: Tensor, seen: Tensor, z: Tensor) -> Tensor:
+def imitate(model: "VAEL", rules: Rules, world: Tensor, seen: Tensor, z: Tensor) -> Tensor:
     """Draw worlds with the codes `z` [B, views, z] of slots that showed the classes `seen`.
 
     The slots' styles repeat across the new slots. Where one is not legible, less of it is taken.
     """
-    config, symbols = model.config, world.argmax(2)
-    z = repeated(z, rules.slots if config.per_slot else 1).expand(len(world), -1, -1)
-    if not config.per_slot or config.tie_style:
+    symbols = world.argmax(2)
+    z = repeated(z, model.view.count(rules.slots)).expand(len(world), -1, -1)
+    if model.view.one_style:
         return model.decode(z, world).sigmoid()
     seen = repeated(seen, rules.slots)
     return legible(
@@ -29,7 +34,7 @@ def imitate(model: Model, rules: Rules, world: Tensor, seen: Tensor, z: Tensor) 
     )
 
 
-def edit(model: Model, rules: Rules, evidence: EvidenceLike, images: Tensor) -> Tensor:
+def edit(model: "VAEL", rules: Rules, evidence: EvidenceLike, images: Tensor) -> Tensor:
     """Redraw images in their own style so that the evidence holds, changing the fewest symbols.
 
     Slots of the program beyond those of the images are free.
@@ -43,7 +48,7 @@ def edit(model: Model, rules: Rules, evidence: EvidenceLike, images: Tensor) -> 
 
 
 def complete(
-    model: Model, rules: Rules, evidence: list[str], image: Tensor, missing: Tensor
+    model: "VAEL", rules: Rules, evidence: list[str], image: Tensor, missing: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Draw one image [1, slots, C, H, W] again, with new symbols in its `missing` [slots].
 
@@ -59,8 +64,8 @@ def complete(
     seen = rules.world(looks).argmax(2)
     if missing.all():
         seen = world.argmax(2)
-        z = model.prior.sample(seen[:, : 1 if model.config.tie_style else z.shape[1]])
-    elif model.config.per_slot:
+        z = model.prior.sample(model.view.styled(seen))
+    elif model.view.any_slots:
         seen, z = seen[:, ~missing], z[:, ~missing]
     return imitate(model, rules, world, seen, z), looks[0], rules.symbols(world)[0]
 

@@ -45,6 +45,8 @@ class Rules(nn.Module):
                 f"nn(net, [Slot], X, [{', '.join(classes)}]) :: shows(Slot, X), and query a rule "
                 "that uses it."
             )
+        if trained and isinstance(circuit, Circuit):
+            circuit = _with_learned(circuit, trained.circuit)
         self.circuit = cast(Circuit, circuit)  # a Solver refuses by name what it cannot do
         self.map = slots or Slots.of(circuit)
         self.slots, self.classes = len(self.map), len(classes)
@@ -143,6 +145,18 @@ class Rules(nn.Module):
             torch.distributions.Categorical(logits=scores).sample() if draw else scores.argmax(2)
         )
         return world.index_add(1, self.free_slots, F.one_hot(chosen, self.classes).to(world))
+
+
+def _with_learned(circuit: Circuit, trained: Circuit) -> Circuit:
+    """A copy whose t(...) statements have the values that the same ones learned in training."""
+    learned = dict(zip(trained.learned_heads, trained.learned, strict=True))
+    if not learned.keys() & set(circuit.learned_heads):
+        return circuit
+    circuit = copy.deepcopy(circuit).requires_grad_(False)
+    for heads, logits in zip(circuit.learned_heads, circuit.learned, strict=True):
+        if heads in learned and learned[heads].shape == logits.shape:
+            logits.copy_(learned[heads].detach().to(logits.device))
+    return circuit
 
 
 def _families(groups: list[list[int]]) -> list[set[int]]:

@@ -8,9 +8,9 @@ from typing import Any
 
 from sklearn.model_selection import ParameterGrid
 
-from vael_lib.config import MODELS
-from vael_lib.errors import VaelError, did_you_mean
+from vael_lib.errors import VaelError
 from vael_lib.files import PACKAGE
+from vael_lib.models.build import model_class
 from vael_lib.tasks.catalog import BUILT_IN
 from vael_lib.training.profile import check_settings, read_toml
 
@@ -21,11 +21,10 @@ EXAMPLE = "Each line gives a setting and its values, such as lr = [1e-4, 1e-3]."
 
 def shipped_grid(task: str, model: str) -> Grid:
     """The grid of Appendix D.4, or ours for vael-plus. mnist3 takes that of mnist, and so on."""
-    if model not in MODELS:
-        raise VaelError(f"Unknown model {model!r}.{did_you_mean(model, MODELS)}")
+    recipe = model_class(model).recipe
     for family in "mnist", "mario":
         if task in BUILT_IN and task.startswith(family):
-            return read_grid(PACKAGE / "grids" / f"{family}-{model}.toml")
+            return read_grid(PACKAGE / "grids" / f"{family}-{recipe}.toml")
     raise VaelError(f"No grid ships for {task}. Give a TOML file with --grid. {EXAMPLE}")
 
 

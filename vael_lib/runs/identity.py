@@ -1,38 +1,57 @@
 """What makes two runs the same, as checksums. See docs/runs.md."""
 
 import ast
-import inspect
 import json
-import uuid
-from contextlib import suppress
+import sys
+from collections.abc import Iterable
 from functools import cache
+from types import FunctionType
 
 from torch import nn
 
 from vael_lib.config import AFTER_TRAINING, Config
 from vael_lib.files import PACKAGE, checksum
+from vael_lib.fingerprint import fingerprint, is_library
 from vael_lib.tasks.task import Task
 
-NAMES = {"task", "profile", "full_data_only"}  # settings that change no result
+# Settings that change no result, or only through the data, which has a checksum of its own.
+NAMES = {"task", "profile", "full_data_only", "program", "image_column", "label_column"}
+NAMES |= {"skip_bad_rows"}
+MODELS = "vael_lib.models."
 
 
 def training_key(config: Config, task: Task, *networks: nn.Module | None) -> str:
     """Covers all that changes the weights, except the kit's code and the device."""
     settings = config.model_dump(exclude_defaults=True, exclude=NAMES | AFTER_TRAINING)
     data = task.checksum, str(task.constraint), str(task.open_labels)
-    return checksum([json.dumps(settings, sort_keys=True), *data, *map(_own, networks)])[:12]
+    own = [*map(_own, networks), *map(fingerprint, patches())]
+    return checksum([json.dumps(settings, sort_keys=True), *data, *own])[:12]
 
 
-def scoring_key(config: Config, judge: object) -> str:
+def scoring_key(config: Config, judge: object, scorers: Iterable[object] = ()) -> str:
     """Covers what changes a run's samples and metrics, given its weights."""
     settings = config.model_dump(exclude_defaults=True, include=set(AFTER_TRAINING))
-    return checksum([json.dumps(settings, sort_keys=True), _own(judge)])[:6]
+    own = [fingerprint(scorer) for scorer in scorers if not is_library(scorer)]
+    return checksum([json.dumps(settings, sort_keys=True), _own(judge), *own])[:6]
+
+
+def patches() -> list[tuple[str, object]]:
+    """The functions and methods of the kit's models that this process has replaced by its own."""
+    modules = [sys.modules[name] for name in sorted(sys.modules) if name.startswith(MODELS)]
+    classes = [c for module in modules for c in vars(module).values() if isinstance(c, type)]
+    classes = [kind for kind in dict.fromkeys(classes) if kind.__module__.startswith(MODELS)]
+    return [
+        (f"{owner.__name__}.{name}", member)
+        for owner in (*modules, *classes)
+        for name, member in vars(owner).items()
+        if isinstance(member, FunctionType) and not name.startswith("__") and not is_library(member)
+    ]
 
 
 def code_key() -> str:
     """Covers the source of the models and of the training loop."""
     paths = sorted((PACKAGE / "models").rglob("*.py"))
-    paths += [PACKAGE / "training" / name for name in ("loop.py", "muon.py")]
+    paths += [PACKAGE / "training" / name for name in ("loop.py", "optimisers.py")]
     return checksum(_bare(path.read_text(encoding="utf-8")) for path in paths)[:12]
 
 
@@ -48,14 +67,4 @@ def _bare(source: str) -> str:
 
 
 def _own(part: object) -> str:
-    """A user's module: its layers, its code and its weights. Other objects never count as equal."""
-    if not isinstance(part, nn.Module):
-        return "" if part is None else uuid.uuid4().hex
-    kinds = dict.fromkeys(kind for layer in part.modules() for kind in type(layer).__mro__)
-    sources = []
-    for kind in (kind for kind in kinds if not kind.__module__.startswith("torch.")):
-        for member in filter(inspect.isfunction, vars(kind).values()):
-            with suppress(OSError):  # a notebook keeps the source of methods, but not of classes
-                sources.append(inspect.getsource(member))
-    weights = (w.double() for w in part.state_dict().values() if not nn.parameter.is_lazy(w))
-    return checksum([repr(part), *sources, *weights])
+    return "" if part is None else fingerprint(part)

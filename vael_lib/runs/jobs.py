@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,11 +18,14 @@ from vael_lib.errors import VaelError
 from vael_lib.evaluation import diagnosis
 from vael_lib.evaluation.metrics import evaluate
 from vael_lib.files import damaged, lock, read_tensors, write_atomically, write_json, write_tensors
+from vael_lib.models import backbone
+from vael_lib.models.model import Model
 from vael_lib.runs import identity, run_folder
 from vael_lib.runs.progress import say
 from vael_lib.runs.run_folder import CONFIG, HISTORY, METRICS, STATE, WEIGHTS
+from vael_lib.tasks.batching import some
 from vael_lib.tasks.task import Task
-from vael_lib.training.loop import Trainer, Watch, some, total_steps
+from vael_lib.training.loop import Trainer, Watch, total_steps
 
 Outcome = Path | Exception  # a run's folder, or what stopped it
 
@@ -37,6 +41,7 @@ class Job:
     encoder: nn.Module | None = None
     decoder: nn.Module | None = None
     judge: Any = None
+    kind: type[Model] | None = None  # a user's own class
 
     @cached_property
     def key(self) -> str:
@@ -46,7 +51,7 @@ class Job:
     @cached_property
     def folder(self) -> Path:
         """It is found by its keys, so the data may have had another name."""
-        keys = f"{self.key}-{identity.scoring_key(self.config, self.judge)}"
+        keys = f"{self.key}-{identity.scoring_key(self.config, self.judge, self.task.scorers)}"
         name = re.sub(r"[^\w-]+", "_", self.task.name)[:60]
         folder = self.runs / f"{name}-{self.config.model}-seed{self.config.seed}-{keys}"
         return folder if folder.exists() else min(self.runs.glob(f"[!.]*-{keys}"), default=folder)
@@ -73,7 +78,9 @@ class Job:
         return 0 if self.trained() else total_steps(self.config, self.task) - done
 
     def trainer(self, device: torch.device) -> Trainer:
-        return Trainer(self.config, self.task, device, self.encoder, self.decoder)
+        begun = self.trained() or (self.workplace / STATE).exists()
+        with backbone.blank() if begun else nullcontext():
+            return Trainer(self.config, self.task, device, self.encoder, self.decoder, self.kind)
 
     def complete(self, device: torch.device, watch: Watch | None = None) -> Path:
         """Train, or take the weights that exist, then score them. Returns the run's folder."""
@@ -96,6 +103,8 @@ class Job:
         if not (folder / CONFIG).exists():
             data = {"source": self.task.source, "checksum": self.task.checksum}
             data |= run_folder.read_config(source)[2] if source else {"code": identity.code_key()}
+            data.pop("judge", None)
+            data |= {} if self.judge is None else {"judge": "own"}
             run_folder.write_config(folder, self.config, self.task.spec, data)
         return folder
 
@@ -105,6 +114,7 @@ class Job:
 
     def _score(self, trainer: Trainer, notes: dict[str, Any], folder: Path) -> None:
         model, task, history = trainer.model, self.task, notes.pop("history")
+        notes.pop("probes", None)
         write_atomically(folder / HISTORY, pd.DataFrame(history).to_csv(index=False))
         best = min(history, key=lambda row: row["val_objective"])
         validation = some(task.val, self.config.val_images)
@@ -133,6 +143,8 @@ def train(trainer: Trainer, folder: Path, watch: Watch | None = None) -> dict[st
         "provenance": trainer.machine,
         "history": trainer.history,
     }
+    if probes := run_folder.probes(model):
+        notes["probes"] = probes
     if on_gpu:
         notes["peak_gpu_bytes"] = torch.cuda.max_memory_reserved()
     write_tensors(folder / WEIGHTS, model.state_dict(), notes)

@@ -15,8 +15,8 @@ from vael_lib.models.slots import Slots, cut, join
 from vael_lib.models.spec import Shape, Spec, looks
 from vael_lib.runs.progress import say
 from vael_lib.runs.sheets import GAP
+from vael_lib.tasks.batching import rows_at_once
 from vael_lib.tasks.images import Picture, as_pixels, cut_tiles
-from vael_lib.training.loop import PIXELS_AT_ONCE
 
 Grid = tuple[int, int]  # rows and columns
 STRETCH = 0.08  # how far a picture's proportions may be off
@@ -31,7 +31,7 @@ def batches(images: Any, spec: Spec, slots: Slots) -> Iterator[Tensor]:
     """An array, a list or a data set of whole pictures, in pieces [B, slots, C, H, W]."""
     if isinstance(images, str) or not any(hasattr(images, n) for n in ("__getitem__", "__iter__")):
         raise VaelError("read takes a batch of images. Put one in a list, or use predict.")
-    size = max(1, PIXELS_AT_ONCE // (len(slots) * torch.Size(spec.tile).numel()))
+    size = rows_at_once(spec, len(slots))
     for names, pixels in _stacks(images, spec.tile[0], size):
         grid = grids(pixels[0], spec.tile, slots, names[0])[0]
         tiles = tiles_of(pixels, grid, spec.tile)[:, : len(slots)]

@@ -1,6 +1,7 @@
 """Showing how far training is: a bar in a terminal, a bar and live curves in a notebook."""
 
 import io
+import math
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -89,9 +90,8 @@ class Progress:
         figure = Figure(figsize=(9, 2.6), layout="constrained")
         for axes, key in zip(figure.subplots(1, 2), ("objective", "m_class"), strict=True):
             for name, rows in list(self.curves.items())[-CURVES:]:
-                axes.plot(
-                    [r["step"] for r in rows], [r[f"val_{key}"] for r in rows], ".-", label=name
-                )
+                scores = [row.get(f"val_{key}", math.nan) for row in rows]
+                axes.plot([row["step"] for row in rows], scores, ".-", label=name)
             axes.set(xlabel="step", ylabel=f"validation {key}")
         figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", fontsize=8)
         figure.savefig(png := io.BytesIO(), format="png", dpi=90)

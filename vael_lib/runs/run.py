@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from vael_lib.devices import pick_device
 from vael_lib.errors import VaelError, did_you_mean
-from vael_lib.files import PACKAGE, damaged, read_tensors
+from vael_lib.files import PACKAGE, damaged
 from vael_lib.logic.circuit import Circuit
 from vael_lib.logic.limits import Limits
 from vael_lib.logic.programs import Solver, load_program
 from vael_lib.models import restyle
-from vael_lib.models.autoencoder import Autoencoder
-from vael_lib.models.build import build_model
+from vael_lib.models.build import ModelLike
+from vael_lib.models.model import Model
 from vael_lib.models.rules import Rules
 from vael_lib.models.slots import Slots, join
 from vael_lib.models.vael import VAEL
@@ -24,9 +24,10 @@ from vael_lib.randomness import seeded
 from vael_lib.runs import pictures, run_folder
 from vael_lib.runs.progress import say
 from vael_lib.runs.reading import Prediction, Reading
+from vael_lib.runs.rebuild import rebuild
 from vael_lib.runs.sheets import wrap
+from vael_lib.tasks.batching import rows_at_once
 from vael_lib.tasks.images import Picture, as_pixels
-from vael_lib.training.loop import PIXELS_AT_ONCE
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -53,13 +54,14 @@ class Run:
         encoder: nn.Module | None = None,
         decoder: nn.Module | None = None,
         limits: Limits | None = None,
+        model: ModelLike | None = None,
     ) -> None:
         self.folder, self._device = folder, pick_device(device)
         self.config, self._spec, self._data = run_folder.read_config(folder)
         if not (folder / run_folder.METRICS).exists():
             raise VaelError(f"{folder} is unfinished. Finish it with: vael resume {folder}")
         self.metrics: dict[str, Any] = run_folder.read_metrics(folder)
-        self._own = {"encoder": encoder, "decoder": decoder}
+        self._own = model, encoder, decoder
         self._limits, self._described = limits or self._spec.limits, set[str]()
 
     def __repr__(self) -> str:
@@ -76,26 +78,9 @@ class Run:
             raise damaged(self.folder / run_folder.HISTORY, error) from None
 
     @cached_property
-    def model(self) -> Autoencoder:
+    def model(self) -> Model:
         """The torch module, in evaluation mode."""
-        for role, module in self._own.items():
-            if role in self.config.own_networks and module is None:
-                raise VaelError(
-                    f"{self.folder} was trained with your own {role}, and a run stores no code. "
-                    f"Open it in Python with vael_lib.load(folder, {role}=...)."
-                )
-            if role not in self.config.own_networks and module is not None:
-                raise VaelError(f"{self.folder} has the kit's own {role}. Leave {role}= out.")
-        model = build_model(self.config, self._spec, **self._own)
-        path = self.folder / run_folder.WEIGHTS
-        try:
-            model.load_state_dict(read_tensors(path)[0])
-        except RuntimeError:
-            if own := " or ".join(self.config.own_networks):
-                raise VaelError(
-                    f"The {own} has other layers than {path} was trained with."
-                ) from None
-            raise damaged(path, "it does not fit the layers in config.json") from None
+        model = rebuild(self.folder, self.config, self._spec, *self._own)
         return model.to(self._device).eval().requires_grad_(False)
 
     # Drawing
@@ -115,30 +100,16 @@ class Run:
         """
         if n < 1 or not 0 <= seed < 2**63:
             raise VaelError(f"n must be 1 or more and seed 0 or more, not {n} and {seed}.")
-        model, slots = self.model, self._spec.map
+        model, rules, given = self.model, None, _terms(evidence)
         with seeded(seed):
-            if isinstance(model, VAEL):
+            if model.can("paint"):
                 rules, given = self._drawing_rules(program, evidence)
-                slots, parts = rules.map, []
-                if like is not None:
-                    logits, z = model.read(self._part(like, slots)[0])
-                for count in self._counts(n, len(slots)):
-                    world = model.imagine(rules, [given], count)
-                    if like is None:
-                        parts.append(model.paint(rules, world).cpu())
-                    else:
-                        parts.append(
-                            restyle.imitate(model, rules, world, logits.argmax(2), z).cpu()
-                        )
-            else:
-                counts = self._counts(n, len(slots))
-                first = None if like is None else self._part(like, slots)[0]
-                parts = [
-                    model.generate(part).cpu()
-                    if first is None
-                    else model.follow(first.expand(len(part), -1, -1, -1, -1), part).cpu()
-                    for part in self._baseline_labels(program, evidence, n).split(counts)
-                ]
+            elif program is not None and model.can("generate"):
+                raise VaelError(f"{model.title} cannot take a program. Use vael or vael-plus.")
+            slots = rules.map if rules else self._spec.map
+            style = None if like is None else self._part(like, slots)[0]
+            counts = self._counts(n, len(slots))
+            parts = [part.cpu() for part in model.draw(rules, given, counts, style)]
         return wrap(join(torch.cat(parts)), self._spec.tile[2], columns or slots.columns)
 
     def edit(self, image: Picture, evidence: Terms, program: Program = None) -> Tensor:
@@ -146,11 +117,12 @@ class Run:
 
         A program with more slots than the image continues it. Returns [C, H, W].
         """
+        model = self._vael
         rules, given = self._drawing_rules(program, evidence)
         tiles, (rows, columns) = self._part(image, rules.map)
         if (rows - 1) * columns >= rules.slots or (rows == 1 and columns > rules.slots):
             raise VaelError(f"The image has {rows * columns} slots, and the program {rules.slots}.")
-        drawn = restyle.edit(self._vael, rules, [given], tiles[:, : rules.slots]).cpu()
+        drawn = restyle.edit(model, rules, [given], tiles[:, : rules.slots]).cpu()
         return wrap(join(drawn), self._spec.tile[2], columns if rows > 1 else rules.map.columns)[0]
 
     def complete(
@@ -168,6 +140,7 @@ class Run:
         """
         if not 0 <= seed < 2**63:
             raise VaelError(f"The seed must be 0 or more, not {seed}.")
+        model = self._vael
         rules, given = self._drawing_rules(program, evidence)
         spec, name, pixels = self._spec, pictures.name_of(image), self._pixels(image)
         grid = pictures.grids(pixels, spec.tile, rules.map, name)[0]
@@ -178,7 +151,7 @@ class Run:
         pictures.warn_if_unusual(tiles[:, ~gaps], spec, [name])
         with seeded(seed):
             on_device = tiles.to(self._device), gaps.to(self._device)
-            drawn, seen, taken = restyle.complete(self._vael, rules, given, *on_device)
+            drawn, seen, taken = restyle.complete(model, rules, given, *on_device)
         for slot, was, now in zip(*(x.tolist() for x in (rules.slot_of, seen, taken)), strict=True):
             if was != now and not gaps[slot]:
                 say(
@@ -195,9 +168,9 @@ class Run:
     ) -> Reading:
         """Read an array [N, C, H, W], a list of images, or a data set of (image, label)."""
         model, spec, given = self.model, self._spec, _terms(evidence)
-        if not isinstance(model, VAEL):
+        if not model.can("logits"):
             if program is not None or given:
-                raise VaelError("CCVAE cannot take a program or evidence. Use a VAEL run.")
+                raise VaelError(f"{model.title} cannot take a program or evidence. Use a VAEL run.")
             reading = Reading(spec.labels)
             with seeded(0):
                 for tiles in pictures.batches(images, spec, spec.map):
@@ -209,7 +182,7 @@ class Run:
             heads = tuple(head for group in rules.circuit.groups for head in group)
             reading = Reading(rules.circuit.queries, heads)
             for tiles in pictures.batches(images, spec, rules.map):
-                logits = model.read(tiles.to(self._device))[0]
+                logits = model.logits(tiles.to(self._device))
                 reading.add(logits, rules, given, spec, own=program is None)
         if not len(reading):
             raise VaelError("There is no image to read.")
@@ -223,15 +196,16 @@ class Run:
 
     @property
     def _vael(self) -> VAEL:
+        """Only a VAEL keeps an image's style apart from its symbols."""
         if not isinstance(self.model, VAEL):
-            raise VaelError("CCVAE has no symbols to edit. Use a vael or vael-plus run.")
+            raise VaelError(f"{self.model.title} cannot edit images. Use a vael or vael-plus run.")
         return self.model
 
     def _drawing_rules(self, program: Program, evidence: Terms) -> tuple[Rules, list[str]]:
         """The rules, and all that must hold. The first time, it says where the groups lie."""
-        rules, given = self._vael.rules, _terms(evidence)
+        rules, given = self.model.rules, _terms(evidence)
         if program is not None:
-            rules = self._vael.bind(
+            rules = self.model.bind(
                 load_program(program, self._limits, drawing=True, evidence=[given])
             )
         if rules.circuit.source == self._spec.program:
@@ -241,24 +215,12 @@ class Run:
             say(rules.map.describe(rules.circuit))
         return rules, given
 
-    def _baseline_labels(self, program: Program, evidence: Terms, n: int) -> Tensor:
-        """CCVAE knows its training labels and no logic."""
-        labels, term = self._spec.labels, "".join(",".join(_terms(evidence)).split())
-        if program is not None:
-            raise VaelError("CCVAE cannot take a program. Use a vael or vael-plus run.")
-        if not term:
-            return torch.randint(len(labels), (n,), device=self._device)
-        known = ["".join(label.split()) for label in labels]
-        if term not in known:
-            raise VaelError(f"CCVAE takes one of its labels as evidence: {', '.join(labels)}.")
-        return torch.full((n,), known.index(term), device=self._device)
-
     def _counts(self, n: int, slots: int) -> list[int]:
         """`n` images, in pieces that are small enough for one pass."""
         pixels = slots * torch.Size(self._spec.tile).numel()
         if n * pixels > MAX_PIXELS:
             raise VaelError(f"{n} images would pass 2 GB. Ask for {MAX_PIXELS // pixels} at most.")
-        size = max(1, PIXELS_AT_ONCE // pixels)
+        size = rows_at_once(self._spec, slots)
         return [min(size, n - start) for start in range(0, n, size)]
 
     def _pixels(self, image: Picture) -> Tensor:
@@ -269,7 +231,7 @@ class Run:
 
         A square may be one large slot or a board of them: the cut that redraws best wins.
         """
-        pixels, tile, free = self._pixels(image), self._spec.tile, self.config.per_slot
+        pixels, tile, free = self._pixels(image), self._spec.tile, self.model.view.any_slots
         grids = pictures.grids(pixels, tile, slots, pictures.name_of(image), part=free)
         cuts = [pictures.tiles_of(pixels[None], grid, tile).to(self._device) for grid in grids]
         best = min(range(len(cuts)), key=lambda k: self._misfit(cuts[k])) if free else 0
@@ -291,10 +253,11 @@ def load(
     encoder: nn.Module | None = None,
     decoder: nn.Module | None = None,
     limits: Limits | None = None,
+    model: ModelLike | None = None,
 ) -> Run:
     """Open a run folder, or a shipped model by its name, such as "mnist-vael-plus".
 
-    A run that was trained with your own encoder or decoder needs such a module again.
+    A run that was trained with your own model, encoder or decoder needs it again.
     """
     names = sorted(path.parent.name for path in PRETRAINED.glob(f"*/{run_folder.CONFIG}"))
     if run in names and not (Path(run) / run_folder.CONFIG).exists():
@@ -302,7 +265,7 @@ def load(
     if not Path(run).is_dir():
         hint = did_you_mean(str(run), names)
         raise VaelError(f"{str(run)!r} is neither a run folder nor a shipped model.{hint}")
-    return Run(Path(run), device, encoder, decoder, limits)
+    return Run(Path(run), device, encoder, decoder, limits, model)
 
 
 def _terms(evidence: Terms) -> list[str]:

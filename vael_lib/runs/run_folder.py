@@ -10,9 +10,10 @@ from safetensors import SafetensorError, safe_open
 from vael_lib.config import Config, parse_config
 from vael_lib.errors import VaelError
 from vael_lib.files import damaged, read_json, read_tensors, write_json
+from vael_lib.models.model import Model
 from vael_lib.models.spec import Spec
 
-FORMAT_VERSION = 2  # format 1 lacks only entries that have defaults
+FORMAT_VERSION = 3  # earlier formats lack only entries that have defaults
 CONFIG, WEIGHTS, HISTORY = "config.json", "weights.safetensors", "history.csv"
 METRICS = "metrics.json"  # written last: a run is finished when it exists
 STATE = "state.safetensors"  # only while the run trains
@@ -35,7 +36,7 @@ def read_config(folder: Path) -> tuple[Config, Spec, dict[str, str]]:
             f"{folder} has format {version}, and this version of the kit reads formats up to "
             f"{FORMAT_VERSION}. Nothing was changed. Upgrade the kit to open it."
         )
-    if version not in (1, FORMAT_VERSION):
+    if version not in range(1, FORMAT_VERSION + 1):
         raise damaged(folder / CONFIG, "it has no valid format_version")
     try:
         spec = TypeAdapter(Spec).validate_python(stored.pop("spec"))
@@ -75,3 +76,9 @@ def saved_step(folder: Path) -> int:
             return json.loads(file.metadata()["notes"])["step"]
     except (OSError, RuntimeError, SafetensorError, ValueError, KeyError, TypeError):
         return 0
+
+
+def probes(model: Model) -> dict[str, list[float]]:
+    """What a user's networks give for a fixed input. A run stores it, in place of their code."""
+    own = {name: net for name, net in model.networks().items() if name in model.config.own_networks}
+    return {name: network.probe() for name, network in own.items()}

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -83,7 +84,8 @@ def _scores(outcome: Outcome) -> dict[str, Any]:
         row = {f"val_{k}": metrics["validation"][k] for k in ("objective", "m_class", "read_back")}
     except KeyError as error:
         return {"error": str(damaged(outcome / METRICS, f"it lacks {error}"))}
-    row["val_score"] = (row["val_m_class"] + row["val_read_back"]) / 2
+    known = [score for score in (row["val_m_class"], row["val_read_back"]) if score is not None]
+    row["val_score"] = fmean(known) if known else None
     return row | {key: metrics[key] for key in TEST} | {"run": str(outcome)}
 
 

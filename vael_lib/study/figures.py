@@ -12,7 +12,7 @@ from vael_lib.logic.circuit import Circuit
 from vael_lib.models.slots import join
 from vael_lib.randomness import seeded
 from vael_lib.runs.run import Run
-from vael_lib.study.plots import COLOURS, NAMES, PAGE, grid, grids, name_of
+from vael_lib.study.plots import COLOURS, NAMES, PAGE, grid, grids, names_of
 from vael_lib.tasks.split import Split
 
 
@@ -52,9 +52,9 @@ def model_diagram() -> Figure:
 def conditional_samples(runs: Iterable[Run], title: str, rows: int = 2) -> Figure:
     """Figures 10 and 12: a column for each label, and some rows for each model."""
     blocks = {}
-    for run in runs:
+    for name, run in names_of(runs).items():
         labels = run.model.spec.labels
-        blocks[_sampler(run)] = _samples(run, None, labels, rows)
+        blocks[_sampler(name, run)] = _samples(run, None, labels, rows)
     return grid(blocks, [_argument(label) for label in labels], title)
 
 
@@ -63,7 +63,10 @@ def unseen_rules(runs: Sequence[Run], panels: Mapping[str, tuple[str, Sequence[s
     drawn = []
     for title, (text, terms) in panels.items():
         circuit = Circuit.from_text(text)
-        rows = {_sampler(run): _samples(run, circuit, terms, 2) for run in runs}
+        rows = {
+            _sampler(name, run): _samples(run, circuit, terms, 2)
+            for name, run in names_of(runs).items()
+        }
         drawn.append((title, rows, [_argument(term) for term in terms]))
     return grids(drawn)
 
@@ -77,12 +80,12 @@ def paths(runs: Iterable[Run], policy: str, starts: Sequence[Tensor]) -> Figure:
         for query in circuit.queries
         for t in range(length)
     ]
-    for run in runs:
+    for name, run in names_of(runs).items():
         lines = []
         for start in starts:
             walks = [run.edit(start, query, circuit).chunk(length, 2) for query in circuit.queries]
             lines.append([frame for walk in walks for frame in (start, *walk[1:])])
-        panels.append((name_of(run), {"": lines}, columns))
+        panels.append((name, {"": lines}, columns))
     return grids(panels)
 
 
@@ -90,10 +93,10 @@ def reconstructions(runs: Iterable[Run], pairs: Split, title: str) -> Figure:
     """Figure 14: real images above each model's reconstruction."""
     images = pairs.images()
     rows = {"Real": [join(images)]}
-    for run in runs:
+    for name, run in names_of(runs).items():
         with seeded(0):
             redrawn = run.model.reconstruct(images.to(run.model.device))
-        rows[name_of(run)] = [join(redrawn)]
+        rows[name] = [join(redrawn)]
     return grid(rows, title=title)
 
 
@@ -128,9 +131,10 @@ def data_efficiency(results: Mapping[str, pd.DataFrame], pairs: Mapping[str, int
     return figure
 
 
-def _sampler(run: Run) -> str:
-    """A model's name over rows of its samples, which says if `z` is not from N(0, I)."""
-    return name_of(run).replace(", ", ",\n") + "\nfitted prior" * bool(run.config.prior_components)
+def _sampler(name: str, run: Run) -> str:
+    """A model's name beside rows of its samples, which says if `z` is not from N(0, I)."""
+    lines = name.replace(", ", ",\n")
+    return f"{lines}\nfitted prior" if run.config.prior_components else lines
 
 
 def _samples(run: Run, circuit: Circuit | None, terms: Sequence[str], rows: int) -> Tensor:

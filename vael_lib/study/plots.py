@@ -1,8 +1,10 @@
 """General plots. They use no pyplot state, and never read users' text as mathematics."""
 
 import io
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import cycle
 from textwrap import fill, shorten
 
 import numpy as np
@@ -11,14 +13,17 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from vael_lib.evaluation.metrics import generate
+from vael_lib.models.build import MODELS
+from vael_lib.models.model import Model
 from vael_lib.models.slots import join
-from vael_lib.models.vael import VAEL
 from vael_lib.randomness import seeded
 from vael_lib.runs.run import Run
+from vael_lib.tasks.scorers.exam import generate
+from vael_lib.training.loop import COLUMNS
 
-NAMES = {"ccvae": "CCVAE", "vael": "VAEL", "vael-plus": "vael-plus (ours)"}
-COLOURS = {"ccvae": "tab:red", "vael": "tab:blue", "vael-plus": "tab:green"}
+NAMES = {key: kind.name for key, kind in MODELS.items()}
+COLOURS = {key: kind.colour for key, kind in MODELS.items()}
+OTHER_COLOURS = ("tab:orange", "tab:brown", "tab:pink", "tab:olive", "tab:cyan", "tab:gray")
 PAGE = 10.0  # inches
 LABELS_ON_A_SHEET = 40  # and classes
 SAMPLES_ON_A_SHEET = 160
@@ -29,11 +34,26 @@ Panel = tuple[str, Rows, Sequence[object]]  # a title, images, and a heading for
 
 def name_of(run: Run) -> str:
     """A run's model, whether it drew worlds without the label, and whether it got true symbols."""
-    config, name = run.config, NAMES[run.config.model]
-    if config.model == "ccvae":
-        return name
-    name += ", Algorithm 1" * (not config.world_given_label)
-    return name + ", Eq. 15" * bool(config.taught_per_batch)
+    config, parts = run.config, [NAMES.get(run.config.model, run.config.model)]
+    kind = MODELS.get(config.model)
+    if kind and kind.can("imagine") and not config.world_given_label:
+        parts.append("Algorithm 1")
+    if kind and kind.can("logits") and config.taught_per_batch:
+        parts.append("Eq. 15")
+    return ", ".join(parts)
+
+
+def names_of(runs: Iterable[Run]) -> dict[str, Run]:
+    """The runs by their names. Of two that share one, the later adds the settings that differ."""
+    named: dict[str, Run] = {}
+    for run in runs:
+        name = name_of(run)
+        if name in named:
+            first = dict(named[name].config)
+            changes = (f"{key}={value}" for key, value in run.config if value != first[key])
+            name = ", ".join([name, *changes])
+        named[name] = run
+    return named
 
 
 def grid(
@@ -107,10 +127,10 @@ def sample_sheet(run: Run, count: int = 10) -> Figure:
     if len(shown) < len(spec.labels):
         title += f", for the first {len(shown)} of {len(spec.labels)} labels"
     with seeded(0):
-        panels = _each_class(model, int(count * inches / 0.6)) if isinstance(model, VAEL) else []
+        panels = _each_class(model, int(count * inches / 0.6)) if model.can("paint") else []
         for number, label in enumerate(shown):
             labels, captions = torch.full((count,), number, device=model.device), []
-            if isinstance(model, VAEL):
+            if model.can("paint"):
                 worlds = model.imagine(model.rules, model.evidence(labels), count)
                 images = model.paint(model.rules, worlds)
                 captions = [_caption(model, world, int(18 * inches)) for world in worlds]
@@ -121,7 +141,7 @@ def sample_sheet(run: Run, count: int = 10) -> Figure:
     return grids(panels, min(count * inches, 2 * PAGE), font=7)
 
 
-def _each_class(model: VAEL, across: int, count: int = 2) -> list[Panel]:
+def _each_class(model: Model, across: int, count: int = 2) -> list[Panel]:
     """A column of slots for each class. Whatever else the world shows is random."""
     rules, names, columns = model.rules, model.spec.classes[:LABELS_ON_A_SHEET], []
     for k in range(len(names)):
@@ -138,7 +158,7 @@ def _each_class(model: VAEL, across: int, count: int = 2) -> list[Panel]:
     ]
 
 
-def _caption(model: VAEL, world: Tensor, letters: int) -> str:
+def _caption(model: Model, world: Tensor, letters: int) -> str:
     """A world [slots, classes] in words, with a line for each row of the layout."""
     values = np.array([name.split("=")[-1] for name in model.spec.classes])
     slots = [" ".join(values[shown]) for shown in (world > 0.5).cpu().numpy()]
@@ -147,22 +167,38 @@ def _caption(model: VAEL, world: Tensor, letters: int) -> str:
 
 
 def learning_curves(*runs: Run) -> Figure:
-    """Two training terms and the validation accuracy, against the step."""
-    figure = Figure(figsize=(PAGE, 2.7), layout="constrained")
-    titles = {
-        "reconstruction": "Reconstruction term (training)",
-        "label": "Label term (training)",
-        "val_m_class": "m_class (validation)",
-    }
-    for axes, (column, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
-        for run in runs:
-            name, colour = name_of(run), COLOURS[run.config.model]
-            line = ":x" if "Algorithm 1" in name else "--." if "Eq. 15" in name else "-o"
-            axes.plot("step", column, line, data=run.history, ms=3, color=colour, label=name)
-        axes.set(title=title, xlabel="step")
+    """Training terms and the validation accuracy, against the step.
+
+    The kit's models show their two main terms, and a model of your own shows all of its terms.
+    """
+    titles = {"reconstruction": "Reconstruction term (training)", "label": "Label term (training)"}
+    for run in runs:
+        if run.config.own_model:
+            terms = run.history.columns.difference([*COLUMNS, *titles], sort=False)
+            titles |= {term: f"{term} (training)" for term in terms}
+    titles["val_m_class"] = "m_class (validation)"
+    if not any("val_m_class" in run.history for run in runs):
+        titles["val_objective"] = "Objective (validation)"
+    columns = [column for column in titles if any(column in run.history for run in runs)]
+    rows = math.ceil(len(columns) / 3)
+    figure = Figure(figsize=(PAGE, 2.7 * rows), layout="constrained")
+    panels = {column: figure.add_subplot(rows, 3, n + 1) for n, column in enumerate(columns)}
+    spare, taken, lines = cycle(OTHER_COLOURS), set(), {}
+    for name, run in names_of(runs).items():
+        style = ":x" if "Algorithm 1" in name else "--." if "Eq. 15" in name else "-o"
+        colour = COLOURS.get(run.config.model)
+        if colour is None or (colour, style) in taken:
+            colour = next(spare)
+        taken.add((colour, style))
+        for column in run.history.columns.intersection(columns):
+            steps, values = run.history["step"], run.history[column]
+            (lines[name],) = panels[column].plot(steps, values, style, ms=3, color=colour)
+    for column, axes in panels.items():
+        axes.set_title(titles[column], parse_math=False)
+        axes.set(xlabel="step", ylim=(0, 1.03) if column == "val_m_class" else axes.get_ylim())
         axes.grid(alpha=0.3)
-    axes.set_ylim(0, 1.03)
-    axes.legend(fontsize=8)
+    for text in axes.legend(lines.values(), lines, fontsize=8).get_texts():
+        text.set_parse_math(False)
     return figure
 
 

@@ -1,16 +1,21 @@
 """Training one model in this process, as `vael train` and `vael resume` do."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from matplotlib.figure import Figure
 from torch import nn
 
+from vael_lib.config import Config
 from vael_lib.errors import VaelError
 from vael_lib.evaluation import jury
 from vael_lib.files import out_dir, write_atomically
 from vael_lib.logic.circuit import Circuit
 from vael_lib.logic.limits import Limits
+from vael_lib.models.build import ModelLike, model_class
+from vael_lib.models.model import Model
 from vael_lib.runs.jobs import Job
 from vael_lib.runs.launch import Launch, fresh_since, interruptible
 from vael_lib.runs.progress import say
@@ -26,26 +31,47 @@ from vael_lib.training.profile import Profile, parse_settings
 @interruptible()
 def train(
     task: str | Path | Task,
-    model: str = "vael",
+    model: ModelLike = "vael",
     *,
     profile: str | Path | None = None,
     seed: int = 0,
     out: str | Path | None = None,
     device: str = "auto",
     settings: dict[str, Any] | list[str] | str | None = None,
-    encoder: nn.Module | None = None,
+    encoder: nn.Module | str | None = None,
     decoder: nn.Module | None = None,
     judge: Any = None,
     fresh: bool = False,
     limits: Limits | None = None,
 ) -> Run:
-    """Train on a built-in task, a folder or a `Task`, with the kit's networks or your own.
+    """Train on a built-in task, a folder or a `Task`, with the kit's models or your own.
 
     A finished run is reused and a stopped one goes on, unless `fresh` asks to train it again.
     """
-    budget = Profile(profile, parse_settings(settings))
+    changes = parse_settings(settings)
+    if isinstance(encoder, str):
+        changes["encoder"], encoder = encoder, None
+    budget, kind = Profile(profile, changes), model_class(model)
+    config = budget.config(task, kind, seed, limits=limits)
+    job = prepare(budget, config, task, kind, limits, encoder, decoder, judge, out_dir(out))
+    job.since = fresh_since(fresh)
+    say(job.task.spec.map.describe(Circuit.from_text(job.task.program, job.task.limits)))
+    return _finish(job, device)
+
+
+def prepare(
+    budget: Profile,
+    config: Config,
+    task: str | Path | Task,
+    kind: type[Model],
+    limits: Limits | None,
+    encoder: nn.Module | None,
+    decoder: nn.Module | None,
+    judge: Any,
+    out: Path,
+) -> Job:
+    """The job for a user's arguments. What is wrong with them is refused before any training."""
     networks = {"encoder": encoder, "decoder": decoder}
-    config = budget.config(task, model, seed, limits=limits)
     config = config.changed(own_networks=[name for name in networks if networks[name] is not None])
     data = task if isinstance(task, Task) else load_task(config, limits)
     if limits and data.limits != limits:
@@ -53,12 +79,10 @@ def train(
     if isinstance(task, Task) and budget.settings.keys() & {"data_fraction", "images_per_pair"}:
         raise VaelError("A Task is used as it is: leave out data_fraction and images_per_pair.")
     if judge is not None:
-        jury.checked(judge, data)(data.val[:2].images())  # a wrong one is refused before training
-    for sentence in budget.unused(config):
+        jury.checked(judge, data)(data.val[:2].images())
+    for sentence in budget.unused(config, kind):
         say(f"Warning: {sentence}")
-    say(data.spec.map.describe(Circuit.from_text(data.program, data.limits)))
-    job = Job(config, data, out_dir(out) / "runs", fresh_since(fresh), encoder, decoder, judge)
-    return _finish(job, device)
+    return Job(config, data, out / "runs", encoder=encoder, decoder=decoder, judge=judge, kind=kind)
 
 
 def resume(run: str | Path, device: str = "auto", limits: Limits | None = None) -> Run:
@@ -67,8 +91,9 @@ def resume(run: str | Path, device: str = "auto", limits: Limits | None = None) 
         raise VaelError(f"{str(run)!r} is not a run folder. They lie in {out_dir() / 'runs'}.")
     config, spec, data = read_config(folder)
     again = "Call vael_lib.train again with the same arguments, and it goes on."
-    if config.own_networks:
-        raise VaelError(f"{folder} has your own {' and '.join(config.own_networks)}. {again}")
+    parts = {"model": config.own_model, "judge": data.get("judge")}
+    if own := [*config.own_networks, *filter(parts.get, parts)]:
+        raise VaelError(f"{folder} has your own {' and '.join(own)}. {again}")
     if config.task in BUILT_IN:
         task = load_task(config, limits)
     elif Path(config.task).is_dir():
@@ -92,10 +117,18 @@ def _finish(job: Job, device: str) -> Run:
         outcome = launch.outcome(job)
     if isinstance(outcome, Exception):
         raise outcome
-    run = Run(outcome, device, job.encoder, job.decoder)
+    return opened(job, device)
+
+
+def opened(job: Job, device: str) -> Run:
+    """A finished job's run. Its folder gets a picture of its curves, and one of its samples."""
+    run = Run(job.folder, device, job.encoder, job.decoder, model=job.kind)
     run.config = config = job.config  # the folder may come from another profile
     stamp = f"{config.profile} profile · {job.task.source} · seed {config.seed}"
-    for name, draw in ("curves.png", plots.learning_curves), ("samples.png", plots.sample_sheet):
+    pictures: dict[str, Callable[[Run], Figure]] = {"curves.png": plots.learning_curves}
+    if (job.kind or model_class(config.model)).can("generate"):
+        pictures["samples.png"] = plots.sample_sheet
+    for name, draw in pictures.items():
         if not (run.folder / name).exists():
             figure = plots.stamped(draw(run), stamp)
             write_atomically(run.folder / name, plots.render(figure, "png", 150))

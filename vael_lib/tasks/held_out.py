@@ -1,6 +1,8 @@
 """Tasks whose training images leave some combinations of symbols out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from PIL import Image, ImageDraw
@@ -11,6 +13,8 @@ from vael_lib.models.slots import Slots, classes_of
 from vael_lib.randomness import seeded
 from vael_lib.tasks.mnist import digit_pools, draw_rows
 from vael_lib.tasks.mnist_source import load_digits
+from vael_lib.tasks.scorers.exam import Exam, Scorer
+from vael_lib.tasks.scorers.unseen import combinations
 from vael_lib.tasks.task import Split, Task, program
 
 RSBENCH = {  # the pairs that training shows, in both orders
@@ -23,11 +27,16 @@ HELD_OUT = {(0, 1), (1, 2), (2, 0)}  # (form, colour), by their places in the pr
 SIZES = (6000, 1000, 1000)
 
 
+def unseen_combinations(exam: Exam) -> dict[str, float]:
+    task = cast(HeldOut, exam.task)
+    return combinations(exam, task.unseen if exam.split is task.test else task.unseen_val)
+
+
 @dataclass(frozen=True, kw_only=True)
 class HeldOut(Task):
     unseen: Split  # test images of the combinations that training lacks
     unseen_val: Split  # and validation images of them, for tuning
-    judge_data: tuple[Split, ...] = ()  # images of every combination, to train and test a judge
+    scorers: Sequence[Scorer] = (unseen_combinations,)
 
 
 def rsbench(name: str, fraction: float) -> HeldOut:

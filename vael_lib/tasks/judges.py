@@ -18,8 +18,7 @@ from vael_lib.tasks import mario
 from vael_lib.tasks.mnist_source import load_digits
 
 # uint8 tiles [N, C, H, W], and the class that each shows [N], or a mask of several [N, classes]
-Tiles = tuple[Tensor, Tensor]
-SEED = 0
+Examples = tuple[Tensor, Tensor]
 OWN_STEPS = 600  # for a judge of a user's images
 
 
@@ -46,13 +45,13 @@ def small_cnn(tile: tuple[int, ...] = (1, 28, 28), classes: int = 10) -> nn.Sequ
     return nn.Sequential(*layers, *head, nn.ReLU(), nn.Linear(128, classes))
 
 
-def _digits() -> tuple[Tiles, Tiles]:
+def _digits() -> tuple[Examples, Examples]:
     digits = load_digits()
     images, values, n = digits.images, digits.values, digits.n_train
     return (images[:n], values[:n]), (images[n:], values[n:])
 
 
-def _frames() -> tuple[Tiles, Tiles]:
+def _frames() -> tuple[Examples, Examples]:
     task = mario.moves(1.0)
     tiles, cells = task.train.tiles, len(task.classes)
     train, test = task.train.index.unique(), task.test.index.unique()
@@ -62,7 +61,7 @@ def _frames() -> tuple[Tiles, Tiles]:
 @dataclass(frozen=True)
 class Recipe:
     network: Callable[[], nn.Sequential]
-    data: Callable[[], tuple[Tiles, Tiles]]
+    data: Callable[[], tuple[Examples, Examples]]
     optimiser: Callable[[Any], torch.optim.Optimizer]
     epochs: int
     batch_size: int
@@ -76,7 +75,7 @@ JUDGES = {  # Appendix D.3, but for the strong judge
 }
 
 
-def recipe_for(train: Tiles, test: Tiles) -> Recipe:
+def recipe_for(train: Examples, test: Examples) -> Recipe:
     """The strong judge's recipe, for any tiles with masks of what they show."""
     network = partial(small_cnn, train[0].shape[1:], train[1].shape[1])
     epochs = max(1, round(OWN_STEPS * 64 / len(train[0])))
@@ -88,14 +87,16 @@ def recipe_for(train: Tiles, test: Tiles) -> Recipe:
 class Judge:
     """A trained judge, on the CPU. `fraction` shortens its training, for smoke runs."""
 
-    def __init__(self, name: str, fraction: float = 1.0, recipe: Recipe | None = None) -> None:
+    def __init__(
+        self, name: str, fraction: float = 1.0, recipe: Recipe | None = None, seed: int = 0
+    ) -> None:
         recipe = recipe or JUDGES[name]
         train, test = recipe.data()
-        with seeded(SEED):
+        with seeded(seed):
             self.network = recipe.network().to(memory_format=torch.channels_last)
             how = self.network, recipe.optimiser, recipe.epochs, recipe.batch_size, recipe.anneal
             data = [part for x, y in (train, test) for part in (x[:: 1 + len(x) // 500], y)]
-            key = checksum([*data, repr((*how, fraction, SEED)), inspect.getsource(_fit)])[:12]
+            key = checksum([*data, repr((*how, fraction, seed)), inspect.getsource(_fit)])[:12]
 
             def build() -> dict[str, Tensor]:
                 _fit(self.network, recipe, train, fraction, name)
@@ -129,7 +130,9 @@ class Judge:
         return (lowest > logits.masked_fill(mask, -torch.inf).amax(1)).double().mean()
 
 
-def _fit(network: nn.Sequential, recipe: Recipe, data: Tiles, fraction: float, name: str) -> None:
+def _fit(
+    network: nn.Sequential, recipe: Recipe, data: Examples, fraction: float, name: str
+) -> None:
     tiles, shown = data
     targets = shown if shown.ndim == 1 else shown / shown.sum(1, keepdim=True)
     epochs = [torch.randperm(len(tiles)).split(recipe.batch_size) for _ in range(recipe.epochs)]

@@ -8,6 +8,7 @@ from vael_lib.files import cached, checksum
 from vael_lib.logic.circuit import Circuit
 from vael_lib.randomness import seeded
 from vael_lib.tasks import mario_art
+from vael_lib.tasks.scorers import frames as scorers
 from vael_lib.tasks.task import Split, Task, program
 
 MOVES = tuple(f"move({move})" for move in ("up", "down", "left", "right"))
@@ -49,4 +50,5 @@ def moves(fraction: float, hold_out_scenery: bool = False) -> Task:
         judge="mario",
         strong_judge="mario",
         policy=program("shortest_path"),
+        scorers=scorers.SCORERS,
     )

@@ -1,7 +1,5 @@
 """Rows of MNIST digits, labelled only with a sum."""
 
-import re
-from collections.abc import Sequence
 from itertools import chain
 
 import torch
@@ -10,6 +8,8 @@ from torch import Tensor
 from vael_lib.errors import VaelError
 from vael_lib.randomness import seeded
 from vael_lib.tasks.mnist_source import Digits, load_digits
+from vael_lib.tasks.scorers import unseen
+from vael_lib.tasks.scorers.digits import add, copies, handwriting, regrouped, sudoku
 from vael_lib.tasks.task import Split, Task, program
 
 LENGTH = 4  # of each number in long_sum.pl
@@ -56,6 +56,7 @@ def _pairs(
         judge="mnist",
         strong_judge="mnist-strong",
         rules={operation: program(operation) for operation in operations},
+        scorers=(unseen.programs, copies, handwriting, sudoku),
     )
 
 
@@ -109,13 +110,8 @@ def long_sums(fraction: float, length: int = LENGTH) -> Task:
         taught=torch.arange(0),
         open_labels=True,
         judge="mnist",
+        scorers=(regrouped,),
     )
-
-
-def add(row: Sequence[int]) -> int:
-    """The sum of the two numbers whose digits stand in the halves of a row."""
-    text, length = "".join(map(str, row)), len(row) // 2
-    return int(text[:length]) + int(text[length:])
 
 
 def long_sum_program(length: int) -> str:
@@ -123,8 +119,16 @@ def long_sum_program(length: int) -> str:
     text = program("long_sum")
     if length == LENGTH:
         return text
+    # A task's checksum covers its rules' text, so each number is replaced where it stands.
     rules = "\n".join(line for line in text.splitlines() if not line.startswith("%"))
-    return re.sub(r"(?<=[ (])4(?=,)", str(length), rules).replace("+ 3,", f"+ {length - 1},")
+    for pattern, offset in (
+        ("between(1, {},", 0),
+        ("Position + {},", -1),
+        ("carry({},", 0),
+        ("< {},", 0),
+    ):
+        rules = rules.replace(pattern.format(LENGTH + offset), pattern.format(length + offset))
+    return rules
 
 
 def result_digits(total: int, length: int = LENGTH) -> str:

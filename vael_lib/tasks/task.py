@@ -1,6 +1,6 @@
 """What every task provides: a program, and images labelled with that program's terms."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,7 @@ from vael_lib.models.slots import Slots
 from vael_lib.models.spec import Spec, looks
 from vael_lib.tasks.own.datasets import Pairs, read_dataset
 from vael_lib.tasks.own.scene import Program, Scene
+from vael_lib.tasks.scorers.exam import Scorer
 from vael_lib.tasks.split import UNKNOWN, Split
 
 __all__ = ["UNKNOWN", "Split", "Task", "program"]
@@ -44,6 +45,8 @@ class Task:
     rules: Mapping[str, str] = field(default_factory=dict)  # unseen programs to generate for
     policy: str | None = None  # for frames in time: a program whose queries are whole paths
     layout: Slots | None = None  # None: a slot for each group, in one row
+    judge_data: tuple[Split, ...] = ()  # to train and test a judge on, if not `train` and `test`
+    scorers: Sequence[Scorer] = ()  # the metrics that are particular to this task
     limits: Limits = field(default_factory=Limits)  # under which the program compiles
 
     @classmethod

@@ -5,28 +5,30 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from vael_lib.config import Config
 from vael_lib.devices import keep_freed_memory, provenance
 from vael_lib.errors import VaelError
 from vael_lib.files import read_tensors, write_tensors
-from vael_lib.models import elbo
-from vael_lib.models.autoencoder import Autoencoder, Batch
 from vael_lib.models.build import build_model
-from vael_lib.models.spec import Spec
+from vael_lib.models.elbo import DONE, Stage
+from vael_lib.models.model import Batch, Model
 from vael_lib.randomness import rng_state, seeded, set_rng_state
-from vael_lib.tasks.task import Split, Task
-from vael_lib.training.muon import Muon
+from vael_lib.tasks.batching import batches, some
+from vael_lib.tasks.task import Task
+from vael_lib.training.optimisers import optimiser_for, rate
 
 SAVE_SECONDS = 8.0  # between saves, unless a save costs more than a sixtieth of that
 NOTES = ("step", "seconds", "cpu_seconds", "history")  # the state that is not tensors
+COLUMNS = ("step", "seconds", "val_objective", "val_m_class")  # of a history, beside the terms
 PRIOR_TILES = 30_000  # at most, to fit a prior on
-PIXELS_AT_ONCE = 1_000_000  # outside training, to bound memory
 
 Watch = Callable[["Trainer"], None]
 
@@ -37,27 +39,8 @@ def total_steps(config: Config, task: Task) -> int:
     return config.steps or max(least, min(steps, most))
 
 
-def rows_at_once(spec: Spec) -> int:
-    return max(1, PIXELS_AT_ONCE // (math.prod(spec.tile) * spec.slots))
-
-
-def some(split: Split, count: int | None) -> Split:
-    """A fixed random choice of rows, since a split may be sorted by label."""
-    rows = torch.randperm(len(split), generator=torch.Generator().manual_seed(0))
-    return split[rows[:count].sort().values.to(split.index.device)]
-
-
-def batches(split: Split, model: Autoencoder) -> list[Split]:
-    """A split in pieces that are small enough for one forward pass."""
-    size = rows_at_once(model.spec)
-    return [split[start : start + size] for start in range(0, len(split), size)]
-
-
-def _optimiser(model: Autoencoder, config: Config) -> torch.optim.Optimizer:
-    lr, decay = config.lr, config.weight_decay
-    if config.optimiser == "muon":
-        return Muon(model, lr, decay)
-    return torch.optim.AdamW(model.parameters(), lr, weight_decay=decay, fused=True)
+class OutOfTime(VaelError):
+    """Training reached the time that it was given, and has saved its state."""
 
 
 class Trainer:
@@ -70,22 +53,22 @@ class Trainer:
         device: torch.device,
         encoder: nn.Module | None = None,
         decoder: nn.Module | None = None,
+        kind: type[Model] | None = None,
     ) -> None:
         self.config, self.device = config, device
         if config.taught_per_batch and not len(task.taught):
             raise VaelError(f"taught_per_batch needs true symbols, and {task.name} offers none.")
         if len(task.train) < 2:
             raise VaelError(f"{task.name} has too few images: training needs two or more.")
-        views = task.spec.slots if config.per_slot and config.model != "ccvae" else 1
-        if config.batch_size * views < 2:
-            raise VaelError("A batch needs two or more images, or slots. Raise batch_size.")
         keep_freed_memory()
-        self.model = build_model(config, task.spec, encoder, decoder).to(device)
+        self.model = build_model(config, task.spec, encoder, decoder, kind).to(device)
+        if config.batch_size * self.model.view.count(task.spec.slots) < 2:
+            raise VaelError("A batch needs two or more images, or slots. Raise batch_size.")
         self.train, self.taught = task.train.to(device), task.taught.to(device)
         self.val = some(task.val, config.val_images).to(device)
-        self.optimiser = _optimiser(self.model, config)
+        self.optimiser = optimiser_for(self.model, config)
         if config.compile:
-            for network in self.model.encoder, self.model.decoder:
+            for network in self.model.networks().values():
                 network.compile(mode="reduce-overhead" if device.type == "cuda" else None)
         self.total = total_steps(config, task)
         self.batch_size = min(config.batch_size, len(task.train))
@@ -93,29 +76,31 @@ class Trainer:
         self.machine = provenance(device)
         self.history: list[dict[str, float]] = []
         self.best: dict[str, Tensor] = {}
-        self.names = list(elbo.weights(config))
+        self.names = self.model.term_names()
         self.sums = torch.zeros(len(self.names), device=device)  # since the last validation
         self.broken = torch.zeros_like(self.sums, dtype=torch.bool)  # the first non-finite terms
         self._order: tuple[int, Tensor] | None = None
 
-    def fit(self, state_file: Path | None = None, watch: Watch | None = None) -> Autoencoder:
+    def fit(
+        self, state_file: Path | None = None, watch: Watch | None = None, until: float = math.inf
+    ) -> Model:
         """Train to the end, going on from `state_file` if it exists, and return the best model.
 
-        `watch` is called with the trainer after each step.
+        `watch` is called with the trainer after each step. At the time `until`, it saves and stops.
         """
         threads = torch.get_num_threads()
         try:
             with seeded(self.config.seed):
                 if state_file and state_file.exists():
                     self._restore(state_file)
-                self._loop(state_file, watch)
+                self._loop(state_file, watch, until)
             self.model.load_state_dict(self.best)
             self._fit_prior()
         finally:
             torch.set_num_threads(threads)
         return self.model
 
-    def _loop(self, state_file: Path | None, watch: Watch | None) -> None:
+    def _loop(self, state_file: Path | None, watch: Watch | None, until: float) -> None:
         every = math.ceil(self.total / (self.config.validations or self.config.epochs))
         save_at = time.perf_counter() + SAVE_SECONDS
         while self.step < self.total:
@@ -127,18 +112,18 @@ class Trainer:
                     self._validate()
             if watch:
                 watch(self)
-            now = time.perf_counter()
-            if state_file and (last or now >= save_at):
+            now, late = time.perf_counter(), not last and datetime.now().timestamp() >= until
+            if state_file and (last or late or now >= save_at):
                 self._save(state_file)
                 save_at = now + max(SAVE_SECONDS, 60 * (time.perf_counter() - now))
+            if late:
+                raise OutOfTime(f"The time is up at step {self.step:,} of {self.total:,}.")
 
     def _fit_prior(self) -> None:
-        """Leave training mode, and fit the prior if it is one that learns."""
-        if not self.model.eval().prior.fitted:
-            return
-        pieces = batches(some(self.train, 1 + PRIOR_TILES // self.model.spec.slots), self.model)
-        with self._timed():
-            self.model.fit_prior(Batch(part.images(), part.labels) for part in pieces)
+        sample = some(self.train, 1 + PRIOR_TILES // self.model.spec.slots)
+        pieces = batches(sample, self.model.spec)
+        with self._timed(), seeded(0):
+            self.model.eval().fit_prior(Batch(part.images(), part.labels) for part in pieces)
 
     @contextmanager
     def _timed(self) -> Iterator[None]:
@@ -150,24 +135,37 @@ class Trainer:
     def advance(self) -> None:
         """One step. It never waits for the device: losses are checked before each save."""
         for group in self.optimiser.param_groups:
-            group["lr"] = self._rate()
-        loss, terms = self.model.objective(self._batch(), elbo.Stage(self.step, self.total))
+            group["lr"] = rate(self.config, group["peak"], self.step, self.total)
+        loss, terms = self._objective(self._batch(), Stage(self.step, self.total))
         self.optimiser.zero_grad()
         loss.backward()
         self.optimiser.step()
-        with torch.no_grad():
-            values = torch.stack([terms.get(name, loss.new_zeros(())) for name in self.names])
-            self.sums += values
-            self.broken |= ~values.isfinite() & ~self.broken.any()
+        self._record(terms)
         self.step += 1
 
-    def _rate(self) -> float:
-        """One cycle rises for a tenth of the run, then falls along a cosine."""
-        if self.config.schedule == "constant":
-            return self.config.lr
-        done = (self.step + 0.5) / self.total
-        fall = (1 + math.cos(math.pi * (done - 0.1) / 0.9)) / 2
-        return self.config.lr * (done / 0.1 if done < 0.1 else fall)
+    def _objective(self, batch: Batch, stage: Stage) -> tuple[Tensor, dict[str, Tensor]]:
+        match self.model.objective(batch, stage):
+            case (Tensor() as loss, dict() as terms) if loss.numel() == 1:
+                return loss, terms
+        raise VaelError(
+            f"{self.model.title}.objective must return the loss, as a tensor with one number, "
+            "and a dict of its terms."
+        )
+
+    @torch.no_grad()
+    def _record(self, terms: dict[str, Tensor]) -> None:
+        """Add a step's terms to their sums. A term may first appear at any step."""
+        if new := [name for name in terms if name not in self.names]:
+            if taken := set(new).intersection(COLUMNS):
+                raise VaelError(f"A run's history needs the name {min(taken)}. Rename that term.")
+            self.names += new
+            self.sums = F.pad(self.sums, (0, len(new)))
+            self.broken = F.pad(self.broken, (0, len(new)))
+        zero = self.sums.new_zeros(())
+        values = [(zero + terms[name]).mean() if name in terms else zero for name in self.names]
+        row = torch.stack(values) if values else self.sums
+        self.sums += row
+        self.broken |= ~row.isfinite() & ~self.broken.any()
 
     def _batch(self) -> Batch:
         """The place in the data follows from the step, so it needs no state of its own."""
@@ -189,10 +187,12 @@ class Trainer:
         model = self.model.eval()
         objective = right = 0.0
         with seeded(0):
-            for part in batches(self.val, model):
+            for part in batches(self.val, model.spec):
                 images = part.images()
-                objective += len(part) * float(model.objective(Batch(images, part.labels)).loss)
-                right += int(model.agrees(images, part.labels).sum())
+                loss, _ = self._objective(Batch(images, part.labels), DONE)
+                objective += len(part) * float(loss)
+                if model.can("predict"):
+                    right += int(model.agrees(images, part.labels).sum())
         model.train()
         if not math.isfinite(objective):
             raise self._diverged("the validation objective")
@@ -203,7 +203,8 @@ class Trainer:
         self.history.append(
             {"step": self.step, "seconds": round(self.seconds, 2)}
             | dict(zip(self.names, means.tolist(), strict=True))
-            | {"val_objective": objective, "val_m_class": right / len(self.val)}
+            | {"val_objective": objective}
+            | ({"val_m_class": right / len(self.val)} if model.can("predict") else {})
         )
         self.sums.zero_()
 
@@ -227,26 +228,30 @@ class Trainer:
             "rng": rng_state(),
             "loop": {"sums": self.sums},
         }
-        parts |= {f"adam{i}": state for i, state in self.optimiser.state_dict()["state"].items()}
+        for i, parameter in enumerate(self.model.parameters()):
+            parts[f"adam{i}"] = self.optimiser.state.get(parameter, {})
         tensors = {f"{part}/{k}": v for part, own in parts.items() for k, v in own.items()}
-        write_tensors(path, tensors, {name: getattr(self, name) for name in (*NOTES, "machine")})
+        notes = {name: getattr(self, name) for name in (*NOTES, "machine", "names")}
+        write_tensors(path, tensors, notes)
 
     def _restore(self, path: Path) -> None:
         tensors, notes = read_tensors(path)
         parts: dict[str, dict[str, Any]] = defaultdict(dict)
         for key, tensor in tensors.items():
-            part, name = key.split("/")
+            part, name = key.split("/", 1)
             parts[part][name] = tensor
         self.model.load_state_dict(parts["model"])
-        state = self.optimiser.state_dict()
         for i, parameter in enumerate(self.model.parameters()):
             if moments := parts.get(f"adam{i}"):  # fused Adam needs the parameter's own layout
                 for name in moments.keys() - {"step"}:
                     moments[name] = torch.empty_like(parameter).copy_(moments[name])
-                state["state"][i] = moments
-        self.optimiser.load_state_dict(state)
+                self.optimiser.state[parameter] = moments | {
+                    "step": moments["step"].to(self.device)
+                }
         self.best = parts["best"]
-        self.sums.copy_(parts["loop"]["sums"])
+        self.names = notes.get("names", self.names)
+        self.sums = parts["loop"]["sums"].to(self.device)
+        self.broken = torch.zeros_like(self.sums, dtype=torch.bool)
         for name in NOTES:
             setattr(self, name, notes[name])
         set_rng_state(parts["rng"])

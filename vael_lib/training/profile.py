@@ -12,16 +12,19 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
-from vael_lib.config import MODELS, Config, parse_config, unused_settings
+from vael_lib.config import Config, parse_config, unused_settings
 from vael_lib.errors import VaelError, did_you_mean
 from vael_lib.files import PACKAGE
+from vael_lib.fingerprint import fingerprint
 from vael_lib.logic.limits import Limits
 from vael_lib.logic.text import decode
+from vael_lib.models.build import MODELS, ModelLike, model_class, name_of
+from vael_lib.models.model import Model
 from vael_lib.tasks.catalog import BUILT_IN, load_task
-from vael_lib.tasks.held_out import HeldOut
 from vael_lib.tasks.task import Task
 
 PROFILES = ("smoke", "quick", "full", "paper", "rehearsal")
+FIXED = {"task", "model", "profile", "own_networks", "own_model", "own_settings"}
 TAUGHT_PER_BATCH = 4  # where a user's data has true symbols
 
 Settings = dict[str, Any]
@@ -50,10 +53,12 @@ class Profile:
     def __init__(self, name: str | Path | None = None, settings: Settings | None = None) -> None:
         self.name = self.label = str(name or os.environ.get("VAEL_PROFILE") or "quick")
         self.settings = settings or {}
+        self.own: dict[str, dict[str, Settings]] = {}  # the sections of a user's file
         if self.name.lower().endswith(".toml"):
             path = Path(self.name).expanduser().resolve()
             self.name, own = str(path), read_toml(path, "profile")
             self.label = f"{own.setdefault('extends', 'quick')}+{path.stem}"
+            self.own = {key: own[key] for key in own.keys() - {"extends", *Tables.model_fields}}
             self.tables = _checked(own, path)
         elif self.name in PROFILES:
             self.tables = Tables(**_extended({"extends": self.name}))
@@ -65,19 +70,14 @@ class Profile:
     def config(
         self,
         task: str | Path | Task,
-        model: str,
+        model: ModelLike,
         seed: int = 0,
         variants: tuple[str, ...] = (),
         limits: Limits | None = None,
     ) -> Config:
         """The settings for a built-in task, or for a user's folder or `Task`."""
-        if model not in MODELS:
-            raise VaelError(f"Unknown model {model!r}.{did_you_mean(model, MODELS)}")
-        if (
-            isinstance(task, Task)
-            and task.name in BUILT_IN
-            and (task.judge or isinstance(task, HeldOut))
-        ):
+        model = model_class(model)
+        if isinstance(task, Task) and task.name in BUILT_IN and (task.judge or task.judge_data):
             task = task.name
         if isinstance(task, str) and task in BUILT_IN:
             family = self.tables.families.get(task, [])
@@ -92,9 +92,8 @@ class Profile:
             hint = did_you_mean(str(task), BUILT_IN)
             raise VaelError(f"{str(task)!r} is neither a built-in task nor a folder.{hint}")
         sections = ["folder", "attributes"] if task.spec.map.has_attributes else ["folder"]
-        taught = (
-            {"taught_per_batch": TAUGHT_PER_BATCH} if len(task.taught) and model != "ccvae" else {}
-        )
+        teaches = len(task.taught) and "taught_per_batch" not in model.ignores
+        taught = {"taught_per_batch": TAUGHT_PER_BATCH} if teaches and model.can("logits") else {}
         return self._layered(name, model, seed, sections, variants, taught)
 
     def variant(self, name: str) -> Settings:
@@ -118,9 +117,10 @@ class Profile:
         counts = self.tables.seed_counts
         return self.seeds[: next((counts[p] for p in counts if fnmatchcase(experiment, p)), None)]
 
-    def unused(self, config: Config) -> list[str]:
+    def unused(self, config: Config, kind: type[Model] | None = None) -> list[str]:
         """A sentence for each of the user's settings that does nothing in this config."""
-        return [line for line in unused_settings(config) if line.split()[0] in self.settings]
+        lines = unused_settings(config, (kind or model_class(config.model)).ignores)
+        return [line for line in lines if line.split()[0] in self.settings]
 
     @cached_property
     def _full(self) -> "Profile":
@@ -129,7 +129,7 @@ class Profile:
     def _layered(
         self,
         task: str,
-        model: str,
+        kind: type[Model],
         seed: int,
         sections: list[str],
         variants: tuple[str, ...],
@@ -138,22 +138,43 @@ class Profile:
         changes: Settings = {}
         for variant in variants:
             changes |= self.variant(variant)
-        aids = self.tables.aids if changes.pop("aids", True) else {}
-        for section in "all", *sections:
-            for table in self.tables.__pydantic_extra__, aids:
-                for key in "all", model:
-                    values |= table.get(section, {}).get(key, {})
-        values |= changes
-        values |= self.tables.last | {"task": task, "model": model, "profile": self.label}
-        return with_settings(parse_config(values | {"seed": seed}), self.settings)
+        model, aids = name_of(kind), self.tables.aids if changes.pop("aids", True) else {}
+        parts = list(dict.fromkeys(["all", kind.recipe, *([model] if model in MODELS else [])]))
+        for layer in _layers([self.tables.__pydantic_extra__, aids], sections, parts):
+            values |= layer
+        config = parse_config(values | {"task": task, "model": model, "profile": self.label})
+        for layer in _layers([self.own], sections, parts):  # they overrule all that they extend
+            config = with_settings(config, layer)
+        if model not in MODELS:
+            config = config.changed(own_model=fingerprint(kind))
+        config = config.extended(_with_length(kind.declared()))
+        for layer in changes, self.tables.last, {"seed": seed}, self.settings:
+            config = with_settings(config, layer)
+        return config
+
+
+def _layers(
+    tables: list[dict[str, dict[str, Settings]]], sections: list[str], parts: list[str]
+) -> list[Settings]:
+    """What the tables set for some sections and models, from the general to the particular."""
+    return [
+        table.get(section, {}).get(part, {})
+        for section in ("all", *sections)
+        for table in tables
+        for part in parts
+    ]
 
 
 def with_settings(config: Config, settings: Settings) -> Config:
-    """Apply a user's settings. Asking for epochs overrules the profile's number of steps."""
-    if fixed := sorted(settings.keys() & {"task", "model", "profile", "own_networks"}):
+    """Apply a layer of settings over a config."""
+    if fixed := sorted(settings.keys() & FIXED):
         raise VaelError(f"{fixed[0]} is not a setting: it has an argument of its own.")
-    by_epochs = {"steps": None, "steps_between": None} if "epochs" in settings else {}
-    return config.changed(**by_epochs | settings)
+    return config.changed(**_with_length(settings))
+
+
+def _with_length(settings: Settings) -> Settings:
+    """Asking for epochs overrules an earlier number of steps."""
+    return ({"steps": None, "steps_between": None} if "epochs" in settings else {}) | settings
 
 
 def check_settings(settings: Settings) -> Config:

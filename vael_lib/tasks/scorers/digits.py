@@ -1,79 +1,72 @@
 """Scores that only handwritten digits have: Sudoku, regrouped long sums, copies and handwriting."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
-from vael_lib.evaluation import sample_quality
 from vael_lib.logic.programs import load_program
 from vael_lib.models import restyle
 from vael_lib.models.rules import Rules
 from vael_lib.models.vael import VAEL
 from vael_lib.randomness import seeded
+from vael_lib.tasks.batching import some
 from vael_lib.tasks.judges import Judge
-from vael_lib.tasks.mnist import add
-from vael_lib.tasks.task import Split, Task
-from vael_lib.training.loop import batches, some
+from vael_lib.tasks.scorers.exam import Exam, generate, nearest_error, share
+from vael_lib.tasks.split import Split
 
 REGROUPINGS = 100
 SELECTED = 1 / 6  # the benchmark keeps 1,000 of about 6,000 images of each digit
 
 
-def scores(model: VAEL, task: Task, split: Split) -> dict[str, float]:
-    if task.judge == "mnist" and task.open_labels:
-        return {"m_class_regrouped": regrouped(model, split)}
-    if task.strong_judge != "mnist-strong" or not model.config.per_slot:
-        return {}
-    found = copies(model, task, split) | {"handwriting_kept": handwriting_kept(model, split)}
-    if count := model.config.boards:
-        judge = Judge(task.strong_judge, model.config.judge_fraction)
-        every, selected = (clue_digits(split, judge, share) for share in (1.0, SELECTED))
-        for name, program, clues, digits in (
-            ("sudoku_4x4", "sudoku", range(4, 9), every),
-            ("sudoku_9x9", "sudoku_9x9", range(27), selected),
-            ("sudoku_9x9_unselected", "sudoku_9x9", range(27), every),
-        ):
-            rules = model.bind(load_program(program, drawing=True))
-            found[name] = solved(model, rules, digits, clues, count, judge)
-    return found
-
-
-def regrouped(model: VAEL, split: Split) -> float:
+def regrouped(exam: Exam) -> dict[str, float]:
     """The share of right sums, over many ways to deal the split's digits into pairs of numbers."""
-    read = torch.cat(
-        [model.symbols(p.images()).cpu() for p in batches(split.to(model.device), model)]
-    )
+    if not exam.model.can("logits"):
+        return {}
+    read = torch.cat([exam.model.symbols(part.images()).cpu() for part in exam.batches()])
     right = 0
     for _ in range(REGROUPINGS):
         order = torch.randperm(read.numel()).view_as(read)
-        rows = zip(read.take(order).tolist(), split.symbols.take(order).tolist(), strict=True)
+        rows = zip(read.take(order).tolist(), exam.split.symbols.take(order).tolist(), strict=True)
         right += sum(seen == true or add(seen) == add(true) for seen, true in rows)
-    return right / (REGROUPINGS * len(read))
+    return {"m_class_regrouped": right / (REGROUPINGS * len(read))}
 
 
-def copies(model: VAEL, task: Task, split: Split) -> dict[str, float]:
+def add(row: Sequence[int]) -> int:
+    """The sum of the two numbers whose digits stand in the halves of a row."""
+    text, length = "".join(map(str, row)), len(row) // 2
+    return int(text[:length]) + int(text[length:])
+
+
+def copies(exam: Exam) -> dict[str, float]:
     """How near samples come to a training digit, beside real digits that training never saw."""
-    real = some(split, 1 + model.config.samples // 16)
-    training = task.train.tiles[task.train.index.unique()]
-    drawn = model.generate(real.labels.to(model.device)).cpu()
+    model, train = exam.model, exam.task.train
+    if not model.can("generate") or not model.view.any_slots:
+        return {}
+    real, training = (
+        some(exam.split, 1 + model.config.samples // 16),
+        train.tiles[train.index.unique()],
+    )
     return {
-        "nearest_training": sample_quality.nearest_error(drawn.flatten(0, 1), training),
-        "real_nearest_training": sample_quality.nearest_error(
-            real.images().flatten(0, 1), training
-        ),
+        "nearest_training": nearest_error(generate(model, real.labels).flatten(0, 1), training),
+        "real_nearest_training": nearest_error(real.images().flatten(0, 1), training),
     }
 
 
-def handwriting_kept(model: VAEL, split: Split) -> float:
+def handwriting(exam: Exam) -> dict[str, float]:
     """Redraw real digits as others: how well their ink and slant correlate with the originals'."""
+    model, split = exam.model, exam.split
+    if not isinstance(model, VAEL) or not model.view.any_slots:
+        return {}
     real = some(split, 2 + model.config.samples // 4)
-    other = (
-        real.symbols + torch.randint_like(real.symbols, 1, model.rules.classes)
-    ) % model.rules.classes
+    shift = torch.randint_like(real.symbols, 1, model.rules.classes)
+    other = (real.symbols + shift) % model.rules.classes
     logits, z = model.read(real.images().to(model.device))
     world = model.rules.world(other.to(model.device))
     drawn = restyle.imitate(model, model.rules, world, logits.argmax(2), z).cpu()
     pairs = torch.stack([_hand(real.images(), real.symbols), _hand(drawn, other)], 1)
-    return float(torch.stack([pair.corrcoef()[0, 1] for pair in pairs]).nan_to_num().mean())
+    correlations = torch.stack([pair.corrcoef()[0, 1] for pair in pairs])
+    return {"handwriting_kept": float(correlations.nan_to_num().mean())}
 
 
 def _hand(images: Tensor, symbols: Tensor) -> Tensor:
@@ -87,17 +80,34 @@ def _hand(images: Tensor, symbols: Tensor) -> Tensor:
     return traits - traits @ same / same.sum(0)
 
 
-def clue_digits(split: Split, judge: Judge, share: float) -> list[Tensor]:
-    """For each value, the share of a split's distinct digits that the judge is surest of."""
+def sudoku(exam: Exam) -> dict[str, float]:
+    """Boards completed from handwritten clues. The judge that grades them picks no clue."""
+    model, count, found = exam.model, exam.model.config.boards, {}
+    if not count or not isinstance(model, VAEL) or not model.view.any_slots:
+        return {}
+    judge = Judge("mnist-strong", model.config.judge_fraction)
+    selector = Judge("mnist-strong", model.config.judge_fraction, seed=1)
+    every, selected = (clue_digits(exam.split, selector, part) for part in (1.0, SELECTED))
+    for name, program, clues, digits in (
+        ("sudoku_4x4", "sudoku", range(4, 9), every),
+        ("sudoku_9x9_selected", "sudoku_9x9", range(27), selected),
+        ("sudoku_9x9_unselected", "sudoku_9x9", range(27), every),
+    ):
+        rules = model.bind(load_program(program, drawing=True))
+        found[name] = solved(model, rules, digits, clues, count, judge)
+    return found
+
+
+def clue_digits(split: Split, selector: Judge, part: float) -> list[Tensor]:
+    """For each value, that part of a split's distinct digits of which a classifier is surest."""
     values = torch.full((len(split.tiles),), -1).index_put((split.index,), split.symbols)
     chosen = []
     for value in range(10):
         tiles = split.tiles[values == value] / 255
-        logits = judge(tiles)
-        margin = logits[:, value] - logits.index_fill(1, torch.tensor(value), -torch.inf).logsumexp(
-            1
-        )
-        chosen.append(tiles[margin.topk(max(1, round(share * len(tiles)))).indices])
+        logits = selector(tiles)
+        rivals = logits.index_fill(1, torch.tensor(value), -torch.inf).logsumexp(1)
+        margin = logits[:, value] - rivals
+        chosen.append(tiles[margin.topk(max(1, round(part * len(tiles)))).indices])
     return chosen
 
 
@@ -121,4 +131,4 @@ def solved(
             on_device = image.to(model.device), missing.to(model.device)
             drawn = restyle.complete(model, rules, ["ok"], *on_device)[0].cpu()
         boards.append(judge.read(torch.where(missing[:, None, None, None], drawn, image)))
-    return float(rules.holds(torch.cat(boards).to(model.device), "ok").double().mean())
+    return share(rules.holds(torch.cat(boards).to(model.device), "ok"))

@@ -1,0 +1,108 @@
+"""What a model's networks see at a time: the whole image, or one slot of it."""
+
+from torch import Tensor, nn
+
+from vael_lib.config import Config
+from vael_lib.errors import VaelError
+from vael_lib.models import plus
+from vael_lib.models.elbo import Stage
+from vael_lib.models.slots import cut, join
+from vael_lib.models.spec import Shape, Spec
+
+
+class View:
+    """It owns encoding, decoding and style, which is the `z` of each view. It has no weights."""
+
+    any_slots: bool  # whether a program may have another number of slots than training had
+    one_style: bool  # whether all the slots of a generated image share one `z`
+    shape: Shape  # of one view
+    facts: int  # in one view: its slots times the classes
+
+    def __init__(self, config: Config, spec: Spec) -> None:
+        self.config, self.spec = config, spec
+
+    def count(self, slots: int) -> int:
+        """The views of an image with so many slots."""
+        raise NotImplementedError
+
+    def split(self, images: Tensor) -> Tensor:
+        """[B, slots, C, H, W] -> [B x views, C, H, W]."""
+        raise NotImplementedError
+
+    def merge(self, views: Tensor, images: int) -> Tensor:
+        """The inverse of `split`, for a batch of so many images."""
+        raise NotImplementedError
+
+    def encode(self, encoder: nn.Module, images: Tensor) -> Tensor:
+        """[B, slots, C, H, W] -> [B, views, outputs]."""
+        if images.shape[2:] != self.spec.tile:
+            raise VaelError(
+                f"Expected images shaped [B, slots, {str(list(self.spec.tile))[1:]}, as a split's "
+                f"images() gives them, not {list(images.shape)}."
+            )
+        return encoder(self.split(images)).unflatten(0, (len(images), -1))
+
+    def logits(self, outputs: Tensor, images: Tensor) -> Tensor:
+        """A network's outputs for the images, [B, views, facts] -> [B, slots, classes]."""
+        return outputs.view(len(outputs), -1, len(self.spec.classes))
+
+    def decode(self, decoder: nn.Module, codes: Tensor) -> Tensor:
+        """[B, views, inputs] -> pixel logits [B, slots, C, H, W]."""
+        return self.merge(decoder(codes.flatten(0, 1)), len(codes))
+
+    def vary(self, images: Tensor) -> Tensor:
+        """Training images, changed in the ways that the settings allow."""
+        return plus.augmented(images, self.config)
+
+    def style(self, z: Tensor, stage: Stage) -> Tensor:
+        """The `z` [B, views, z] that the decoder gets at some stage of training."""
+        return plus.style(z, self.config, stage)
+
+    def styled(self, symbols: Tensor) -> Tensor:
+        """Of a generated image's symbols [B, slots], those that get a `z` of their own."""
+        return symbols[:, :1] if self.one_style else symbols
+
+
+class WholeImage(View):
+    """The paper's view of MNIST: all the slots at once, laid out in `rows`."""
+
+    any_slots, one_style = False, True
+
+    def __init__(self, config: Config, spec: Spec, rows: int | None = None) -> None:
+        super().__init__(config, spec)
+        channels, height, width = spec.tile
+        self.rows = rows or spec.map.rows
+        self.shape = channels, height * self.rows, width * spec.slots // self.rows
+        self.facts = len(spec.classes) * spec.slots
+
+    def count(self, slots: int) -> int:
+        return 1
+
+    def split(self, images: Tensor) -> Tensor:
+        return join(images, self.rows)
+
+    def merge(self, views: Tensor, images: int) -> Tensor:
+        return cut(views, self.spec.slots, self.rows)
+
+
+class PerSlot(View):
+    """One encoder and one decoder serve each slot in turn."""
+
+    any_slots = True
+
+    def __init__(self, config: Config, spec: Spec) -> None:
+        super().__init__(config, spec)
+        self.shape, self.facts, self.one_style = spec.tile, len(spec.classes), config.tie_style
+
+    def count(self, slots: int) -> int:
+        return slots
+
+    def split(self, images: Tensor) -> Tensor:
+        return images.flatten(0, 1)
+
+    def merge(self, views: Tensor, images: int) -> Tensor:
+        return views.unflatten(0, (images, -1))
+
+
+def view_for(config: Config, spec: Spec) -> View:
+    return PerSlot(config, spec) if config.per_slot else WholeImage(config, spec)
