@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from vael_lib.files import write_atomically
+from vael_lib.runs import latex
 
 NUMBER = r"-?\d+(?:\.\d+)?"
 SPREAD = rf"^(?:n/a|(?P<mean>{NUMBER})(?: ± (?P<std>{NUMBER}))?(?: \((?P<worst>{NUMBER})\))?)$"
@@ -27,18 +28,18 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
 
 def write_latex(path: Path, table: pd.DataFrame, source: str) -> None:
-    """A `tabular` for the booktabs package, under a comment that says what made it."""
-    style = _flat(table).style.format(precision=3, na_rep="--", escape="latex").hide()
-    body = style.format_index(escape="latex", axis="columns").to_latex(hrules=True)
-    for sign, command in (
-        ("±", r"$\pm$"),
-        ("≥", r"$\geq$"),
-        ("≤", r"$\leq$"),
-        ("<", "$<$"),
-        (">", "$>$"),
-    ):
-        body = body.replace(sign, command)
-    write_atomically(path, f"% {' '.join(source.split())}\n{body}")
+    """The table for the booktabs package, under a comment that says what made it."""
+    flat = _flat(table)
+    rows = [list(flat.columns), *([_shown(cell) for cell in row] for row in flat.itertuples(False))]
+    numeric = [pd.api.types.is_numeric_dtype(dtype) for dtype in flat.dtypes]
+    naming = max(1, flat.shape[1] - table.shape[1])  # the index, or else the first column
+    write_atomically(path, f"% {' '.join(source.split())}\n{latex.table(rows, numeric, naming)}")
+
+
+def _shown(cell: Any) -> str:
+    if pd.isna(cell) is True:
+        return "--"
+    return f"{cell:.3f}" if pd.api.types.is_float(cell) else str(cell)
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:
