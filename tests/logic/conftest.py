@@ -5,7 +5,7 @@ import json
 import pytest
 
 from vael_lib.logic import compiler, text
-from vael_lib.logic.child import job
+from vael_lib.logic.child import compilation
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def in_process(monkeypatch):
     def run(request, limits):
         fields = json.loads(request)
         with contextlib.redirect_stderr(io.StringIO()):
-            return job.Job(**fields | {"limits": limits}).answer().encode()
+            return compilation.Compilation(**fields | {"limits": limits}).answer().encode()
 
     monkeypatch.setattr(compiler, "_run", run)
 
@@ -23,5 +23,5 @@ def in_process(monkeypatch):
 @pytest.fixture(autouse=True)
 def fresh_process_state():
     """Nothing has been said or compiled yet, except what the cache on disk holds."""
-    text.say.cache_clear()
+    text.say_once.cache_clear()
     compiler.request.cache_clear()

@@ -93,6 +93,12 @@ def test_a_limit_is_named_and_leaves_no_process(text, limit):
             "d(D) :- between(1, 99, D).\nq :- d(A), d(B), d(C), d(D), A + B + C + D < 0. query(q).",
             "line 2 tries every combination",
         ),
+        (
+            "nn(n, [S], D, [0,1,2,3,4,5,6,7,8,9])::d(S, D). read([], []).\n"
+            "read([S|Slots], [D|Digits]) :- d(S, D), read(Slots, Digits).\n"
+            "ok :- read([0,1,2,3,4,5], L), reverse(L, L). query(ok).",
+            "line 2 puts the values of 6 slots into one list, so it visits 10^6 combinations",
+        ),
     ],
 )
 def test_the_time_limit_names_its_cause_and_both_cures(text, cause):
@@ -107,6 +113,12 @@ def test_limits_are_read_from_pairs():
     for pair, message in [("second=1", "'seconds'"), ("seconds", "NUMBER"), ("worlds=nan", "pos")]:
         with pytest.raises(VaelError, match=message):
             Limits.parse([pair])
+
+
+def test_a_limit_may_be_raised_out_of_the_way(tmp_path):
+    (tmp_path / "sum.pl").write_text(SUM)
+    lifted = Limits(source_bytes=1e15, seconds=1e15, memory_mb=1e15, edges=1e15, worlds=1e15)
+    assert len(Circuit.from_file(tmp_path / "sum.pl", lifted).worlds("s(1)")) == 2
 
 
 def test_limits_must_be_positive():

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -69,6 +70,15 @@ def test_a_damaged_or_unwritable_cache_is_harmless(compilations, tmp_path, monke
         assert Circuit(COINS).queries == ("a",)
     monkeypatch.setenv("VAEL_DATA_DIR", str(file))
     assert Circuit(COINS).queries == ("a",) and len(compilations) == 5
+
+
+@pytest.mark.parametrize("upgraded", ["problog", "pysdd"])
+def test_another_version_of_a_library_compiles_again(compilations, monkeypatch, upgraded):
+    monkeypatch.setattr(cache, "_compiler", cache._compiler.__wrapped__)
+    Circuit(COINS)
+    monkeypatch.setattr(cache, "version", lambda name: "99" if name == upgraded else version(name))
+    Circuit(COINS)
+    assert len(compilations) == 2
 
 
 def test_the_cache_is_bounded(compilations, tmp_path, monkeypatch):

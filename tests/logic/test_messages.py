@@ -34,6 +34,13 @@ query(sum(_)).
         ("S is", "P is", 3, "has S and P only once"),
         ("sum(S)", "summ(S)", 3, "defines summ/1, which nothing calls"),
         ("sum(_)", "summ(_)", 5, "does not define summ/1. The nearest is sum/1"),
+        ("A + B.", "A + B, A <= B.", 3, 'has "<=", for which Prolog writes "=<"'),
+        ("A + B.", "A + B, A != B.", 3, 'has "!=", for which Prolog writes "=\\="'),
+        ("A + B.", "A + B, A => B.", 3, 'Write ">="'),
+        ("B), S", "B) and S", 3, 'has "and", for which Prolog writes a comma'),
+        (" :: ", " : ", 1, 'Write "::"'),
+        ("A + B.", "A, A + B = 2.", 3, "Write A+B =:= 2."),
+        ("A + B.", "A, A = B + 1.", 3, "Write A is B+1."),
         ("A + B.", "A + B, S > 9.", 3, "No world gives the query sum/1 an answer"),
     ],
 )
@@ -63,6 +70,9 @@ def test_open_slots_get_a_query_that_works(query, message):
         (SUM, "\\+digit(0, 33)", "\\+digit(0, 33) excludes nothing"),
         (SUM.replace("query", "qeury"), None, "Is query/1 meant?"),
         (SUM + "same :- digit(0, Dig), digit(1, Dgi).", None, "Line 6 has Dig and Dgi only once"),
+        (SUM.replace("is A + B", "= A * B"), None, "Write S is A*B."),
+        (SUM.replace("A + B.", "A, A + B \\= 2."), None, "Write A+B =\\= 2."),
+        (SUM + "layuot(1, 2).", None, "Is layout/2 meant?"),
         ("a::card(0, 4). b::card(0, 5).", None, 'join them with ";"'),
     ],
 )
@@ -70,6 +80,11 @@ def test_what_is_probably_a_slip_is_said_once(source, evidence, warning, capsys)
     for _ in range(2):
         Circuit(source).condition(evidence)
     assert capsys.readouterr().err.count(warning) == 1
+
+
+def test_pairs_and_quoted_text_are_no_slips(capsys):
+    Circuit(SUM + "key(P, K) :- P = K-_. note('x ~ normal(0,1)'). query(key(a-b, _)).")
+    assert not capsys.readouterr().err
 
 
 def slipped(source, rng):
@@ -98,7 +113,7 @@ def test_nine_slips_in_ten_are_harmless_or_blamed_on_their_own_statement(capsys)
     assert not capsys.readouterr().err
     for name in names:
         source, lines = slipped(source_of(name), rng)
-        text.say.cache_clear()
+        text.say_once.cache_clear()
         try:
             harmless, message = meaning(source) == meanings[name], capsys.readouterr().err
         except VaelError as error:

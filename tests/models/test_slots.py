@@ -9,6 +9,7 @@ from vael_lib.models.slots import Slots, cut, join
 from vael_lib.tasks.task import program
 
 BIT = "nn(net, [S], B, [0,1]) :: bit(S, B).\n"
+CELL = "nn(net, [R, C], B, [0,1]) :: cell(R, C, B).\n"
 TWO = "nn(size, [S], X, [big,small]) :: size(S, X). nn(hue, [S], X, [red,blue]) :: hue(S, X).\n"
 SHAPES = ("shape=triangle", "shape=square", "shape=pentagon", "shape=disc")
 CLASSES = (*SHAPES, "colour=red", "colour=green", "colour=blue")
@@ -42,6 +43,7 @@ def test_a_layout_names_the_slots_and_gathers_their_attributes():
         (BIT + "ok :- bit(high, 1), bit(fine, 0).", "layout([[fine, high]])"),
         (BIT + "ok :- bit(0, 1), bit(2, 0).", "layout(1, 3)"),
         (TWO + "ok :- size(0, big), hue(0, red).", "attributes of one object"),
+        (CELL + "ok :- cell(0, 0, 1), cell(1, 0, 1).", "layout(2, 1)"),
         ("p::bit(0, 0). q::bit(0, 1). ok :- bit(0, _).", '"." may be meant as ";"'),
     ],
 )
@@ -52,6 +54,40 @@ def test_a_doubtful_map_gets_a_warning(text, doubt):
 def test_a_group_outside_the_layout_is_refused():
     with pytest.raises(VaelError, match="slot c, which the layout lacks"):
         mapped(BIT + "layout([[a, b]]). ok :- bit(a, 1), bit(c, 0).")
+
+
+@pytest.mark.parametrize(
+    "layout",
+    ["layout([1,0]).", "layout([0],[1]).", "layout([[0,_]]).", "layout(N,N) :- N=2."],
+)
+def test_a_slip_in_a_layout_is_refused(layout):
+    with pytest.raises(VaelError, match=r"Line 2 is no layout.*\n +2 \| layout"):
+        mapped(f"{BIT}{layout} ok :- bit(0, 1).")
+
+
+def test_a_stored_map_outlives_a_slip_in_its_programs_layout():
+    circuit = Circuit.from_text(f"{BIT}layout([1,0]). ok :- bit(0, 1), bit(1, 1). query(ok).")
+    assert Rules(circuit, ("0", "1"), Slots.in_a_row(2)).slots == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "slots"),
+    [
+        ("layout(2, 3). ok :- cell(0, 2, 1), cell(1, 0, 1).", (2, 3)),
+        ("layout(2, 3). ok :- cell(1, 3, 1), cell(2, 1, 1).", (2, 3)),
+        ("layout([[(1,1), a, b], [c, d, (1,2)]]). ok :- cell(1, 1, 1), cell(1, 2, 1).", (0, 5)),
+    ],
+    ids=["from 0", "from 1", "listed"],
+)
+def test_a_network_may_read_a_row_and_a_column(text, slots):
+    assert mapped(CELL + text)[0] == Slots(slots, 2, 3)
+
+
+def test_a_cell_off_the_grid_is_refused_and_an_unclear_count_gets_a_warning(capsys):
+    with pytest.raises(VaelError, match="slot 2,0, which the layout lacks"):
+        mapped(CELL + "layout(2, 2). ok :- cell(0, 0, 1), cell(2, 0, 1).")
+    assert mapped(CELL + "layout(3, 3). ok :- cell(1, 1, 1).")[0].of_group == (4,)
+    assert "counted from 0" in capsys.readouterr().err
 
 
 def test_tiles_join_in_reading_order_and_cut_apart_again():

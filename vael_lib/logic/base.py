@@ -11,6 +11,7 @@ from vael_lib.errors import VaelError
 from vael_lib.logic.compiler import Outline
 from vael_lib.logic.evaluate import FLOOR
 from vael_lib.logic.limits import Limits
+from vael_lib.logic.text import say_once
 
 Logits = Tensor | Mapping[str | None, Tensor] | None
 
@@ -29,7 +30,9 @@ class LogicModule(nn.Module):
         self.source, self.limits = source, limits
         self.groups, self.values, self.queries = program.groups, program.values, program.queries
         self.networks, self.inputs, self.layout = program.networks, program.inputs, program.layout
-        self.objects = program.objects
+        self.objects, self.layout_slip = program.objects, program.layout_slip
+        for warning in program.warnings:
+            say_once(warning)
         self._arities = program.arities
         self._facts = facts = sum(map(len, self.groups))
         slots = np.full((len(self.groups), max(self._arities, default=1)), facts + 1)
@@ -64,7 +67,9 @@ class LogicModule(nn.Module):
             raise VaelError(f"Expected logits for the networks {[*sizes]}, not {[*by_network]}.")
         parts = {}
         for network, counts in sizes.items():
-            shapes = [(len(counts), counts[0])] * (len(set(counts)) == 1) + [(sum(counts),)]
+            shapes: list[tuple[int, ...]] = [(sum(counts),)]
+            if len(set(counts)) == 1:
+                shapes.insert(0, (len(counts), counts[0]))
             logits = by_network[network]
             if not isinstance(logits, Tensor) or logits.shape[1:] not in shapes:
                 wanted = " or ".join(f"[batch, {', '.join(map(str, shape))}]" for shape in shapes)

@@ -6,6 +6,7 @@ import hashlib
 import os
 import uuid
 import zlib
+from importlib.metadata import version
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -47,7 +48,8 @@ def _path(request: str) -> Path:
 
 @functools.cache
 def _compiler() -> bytes:
-    """A digest of the code that writes the replies."""
+    """A digest of the code that writes the replies: ours, and that of the two libraries."""
     here = Path(__file__).parent
     files = [here / "text.py", *sorted(here.glob("child/*.py"))]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+    versions = f"problog {version('problog')}, pysdd {version('pysdd')}"
+    return hashlib.sha256(b"".join([versions.encode(), *map(Path.read_bytes, files)])).digest()

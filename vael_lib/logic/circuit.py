@@ -16,7 +16,7 @@ from vael_lib.logic import text
 from vael_lib.logic.base import LogicModule, Logits, check_rows, check_temperature, spoiled
 from vael_lib.logic.compiler import Compiled, compile_text
 from vael_lib.logic.diagram import Diagram, possible_worlds
-from vael_lib.logic.evaluate import LOG_ZERO, SharedPass, gumbel, settle, softmax
+from vael_lib.logic.evaluate import LOG_ZERO, SharedWalk, gumbel, settle, softmax
 from vael_lib.logic.evidence import Evidence, tabulate
 from vael_lib.logic.knowledge import Knowledge, has_groups_first
 from vael_lib.logic.limits import DEFAULT_LIMITS, Limits
@@ -49,8 +49,8 @@ class Circuit(LogicModule):
         program = compiled or compile_text(source, limits)
         super().__init__(source, limits, program)
         self._knowledge = Knowledge(source, limits, program)
-        self._query_passes: dict[torch.device, tuple[Evidence, SharedPass]] = {}
         self.learned_heads = [tuple(heads) for heads, _ in program.parameters]
+        self._query_walks: dict[torch.device, tuple[Evidence, SharedWalk]] = {}
         self.learned = nn.ParameterList(  # the logits of each statement with t(...) labels
             torch.tensor(start).log() for _, start in program.parameters
         )
@@ -252,7 +252,7 @@ class Circuit(LogicModule):
 
     def _queries(self, logits: Tensor, literals: text.Conjunction) -> Tensor:
         """log P(query | literals) as [B, queries]."""
-        rows, shared = self._query_pass(literals, logits.device)
+        rows, shared = self._query_walk(literals, logits.device)
         if not (given := self._knowledge.program.given + literals):
             return settle(shared(rows.table(self._log_softmax(logits), self.learned)))
         values = shared(rows.table(self._within(logits, rows), self.learned))
@@ -264,15 +264,15 @@ class Circuit(LogicModule):
         return settle(values[:, 1:] - values[:, :1])
 
     @torch.inference_mode(False)  # what is kept may serve training later
-    def _query_pass(
+    def _query_walk(
         self, literals: text.Conjunction, device: torch.device
-    ) -> tuple[Evidence, SharedPass]:
-        if not literals and device in self._query_passes:
-            return self._query_passes[device]
+    ) -> tuple[Evidence, SharedWalk]:
+        if not literals and device in self._query_walks:
+            return self._query_walks[device]
         diagram = self._knowledge.diagram([literals], queries=self.queries)
         rows = self._tabulate(diagram, (literals,), [0])
         roots = (
             diagram.roots[0] if self._knowledge.program.given + literals else diagram.roots[0, 1:]
         )
-        found = rows.to(device), SharedPass(diagram, rows.columns.numpy(), roots, device)
-        return found if literals else self._query_passes.setdefault(device, found)
+        found = rows.to(device), SharedWalk(diagram, rows.columns.numpy(), roots, device)
+        return found if literals else self._query_walks.setdefault(device, found)

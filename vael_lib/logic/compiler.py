@@ -16,7 +16,7 @@ import numpy as np
 from vael_lib.errors import VaelError
 from vael_lib.logic import cache
 from vael_lib.logic.limits import COMPILING, Limits, NeedsQuery, TooLarge
-from vael_lib.logic.text import Conjunction, say
+from vael_lib.logic.text import Conjunction
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,12 @@ class Outline:
     networks: tuple[str | None, ...]
     inputs: tuple[str, ...]
     layout: tuple[tuple[str, ...], ...] | None
+    layout_slip: str | None  # the message for a `layout` that nothing calls and that is no layout
     objects: int | None  # N of `objects(N).`, whose layout is one row of the slots 0 to N - 1
     parameters: tuple[tuple[tuple[str, ...], tuple[float, ...]], ...]  # heads, starting values
     queries: tuple[str, ...]
     given: Conjunction  # the program's own evidence
+    warnings: tuple[str, ...]  # about what is probably a slip
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,8 +112,6 @@ def request(
         raise kinds.get(reply["kind"], VaelError)(reply["error"])
     if not cached:
         cache.store(key, data)
-    for note in reply["notes"]:
-        say(note)
     outline = {name: _frozen(value) for name, value in reply["outline"].items()}
     if "clauses" in reply:
         return Clauses(**outline, roots=reply["roots"], clauses=reply["clauses"])

@@ -1,4 +1,4 @@
-"""Passes over a layered diagram: one gather and one reduction a layer, all in log space."""
+"""Walks over a layered diagram: one gather and one reduction a layer, all in log space."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -49,7 +49,7 @@ def _leaves(like: Tensor) -> Tensor:
     return torch.arange(1, -1, -1, dtype=like.dtype, device=like.device) * LOG_ZERO
 
 
-class Pass:
+class Walk:
     """The way up, and then down, where each row of a batch has a diagram of its own.
 
     Tensors are [edges, B], layer after layer and node after node. A step in a deep diagram costs
@@ -113,7 +113,7 @@ def _first_best(scores: Tensor) -> Tensor:
     return torch.zeros_like(scores).scatter_(1, scores.max(1, keepdim=True).indices, 1.0)
 
 
-class SharedPass:
+class SharedWalk:
     """The faster way up for one conjunction's diagram, which the whole batch shares.
 
     Where many nodes have one way on, as in a puzzle, they go first and skip the sum.

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from vael_lib.logic.compiler import Layer
 from vael_lib.logic.diagram import Diagram, log_likelihood
-from vael_lib.logic.evaluate import LOG_ZERO, Pass
+from vael_lib.logic.evaluate import LOG_ZERO, Walk
 from vael_lib.logic.text import Conjunction
 
 
@@ -33,8 +33,8 @@ class Evidence:
     allowed: Tensor  # [conjunctions, groups, outcomes]: whether some world has that outcome
     columns: Tensor  # where each outcome of each layer is in `table`
     facts: Tensor  # where each fact is among the layers' outcomes
-    constants: Tensor  # `split` log-probabilities of the fixed layers' outcomes
-    likelihood: Tensor | None  # `split` log P(conjunction | world), for a small program
+    constants: Tensor  # pairs: the log-probabilities of the fixed layers' outcomes
+    likelihood: Tensor | None  # pairs: log P(conjunction | world), for a small program
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -58,22 +58,22 @@ class Evidence:
         if len(self.layers) == log_p.shape[1]:
             return table
         others = [logits.to(log_p.dtype).log_softmax(0) for logits in learned]
-        numbers = torch.cat([*others, join(self.constants, log_p.dtype)])
+        numbers = torch.cat([*others, _from_pairs(self.constants, log_p.dtype)])
         return torch.cat([table, numbers[:, None].expand(-1, len(log_p))])
 
     def weights(self, log_p: Tensor, learned: Iterable[Tensor]) -> Tensor:
         """The log-probabilities [B, outcomes] of all layers, end to end."""
         return self.table(log_p, learned).index_select(0, self.columns).T
 
-    def evaluate(self, weights: Tensor, maximise: int = 0) -> Pass:
+    def evaluate(self, weights: Tensor, maximise: int = 0) -> Walk:
         starts = self.tables.index_select(1, self.rows).index_select(0, self.edges[2])
         children = self.children[starts + self.edges[3, :, None]]
-        return Pass(self.shapes, self.edges[:2], children, weights, maximise)
+        return Walk(self.shapes, self.edges[:2], children, weights, maximise)
 
     def world_scores(self, log_prior: Tensor) -> Tensor:
         """log P(world and evidence) as [B, worlds], for a small program."""
         assert self.likelihood is not None
-        return log_prior + join(self.likelihood.index_select(1, self.rows), log_prior.dtype)
+        return log_prior + _from_pairs(self.likelihood.index_select(1, self.rows), log_prior.dtype)
 
 
 def tabulate(
@@ -120,17 +120,17 @@ def tabulate(
         allowed=torch.as_tensor(allowed),
         columns=torch.tensor(columns, dtype=torch.long),
         facts=torch.tensor(facts, dtype=torch.long),
-        constants=split(np.log(constants)),
-        likelihood=None if worlds is None else split(log_likelihood(diagram, worlds)),
+        constants=_to_pairs(np.log(constants)),
+        likelihood=None if worlds is None else _to_pairs(log_likelihood(diagram, worlds)),
     )
 
 
-def split(values: np.ndarray) -> Tensor:
+def _to_pairs(values: np.ndarray) -> Tensor:
     """Float64 values as float32 pairs [2, ...] that sum to them: not every device has float64."""
     values = np.maximum(values, LOG_ZERO)
     high = values.astype(np.float32)
     return torch.as_tensor(np.stack([high, (values - high).astype(np.float32)]))
 
 
-def join(pairs: Tensor, dtype: torch.dtype) -> Tensor:
+def _from_pairs(pairs: Tensor, dtype: torch.dtype) -> Tensor:
     return pairs[0] if dtype == pairs.dtype else pairs.to(dtype).sum(0)

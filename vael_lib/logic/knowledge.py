@@ -11,7 +11,7 @@ from vael_lib.errors import VaelError
 from vael_lib.logic.compiler import Compiled, Layer, compile_text
 from vael_lib.logic.diagram import Diagram, conjoin
 from vael_lib.logic.limits import Limits
-from vael_lib.logic.text import Conjunction, Literal, say, show, spelling
+from vael_lib.logic.text import Conjunction, Literal, say_once, show, spelling
 
 _NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?")
 _KEPT = 32  # compilations for evidence beyond the queries
@@ -95,7 +95,7 @@ def warn_if_idle(literals: set[Literal], roots: dict[str, int], false: int) -> N
     """Negated goals that never hold are probably mistyped."""
     idle = (goal for goal, holds in literals if not holds and roots[spelling(goal)] == false)
     for goal in sorted(idle)[:3]:
-        say(f"Warning: the evidence \\+{goal} excludes nothing, because {goal} never holds.")
+        say_once(f"Warning: the evidence \\+{goal} excludes nothing, because {goal} never holds.")
 
 
 def _hint(nearest: list[str]) -> str:

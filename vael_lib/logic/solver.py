@@ -64,7 +64,7 @@ class Solver(LogicModule):
             search.first(self._rankings(noisy[row], sureness[row]))
             for row, search in enumerate(self._searches(evidence, len(logits)))
         ]
-        text.say(
+        text.say_once(
             "The program is too large to compile, so a solver draws its worlds. They always obey "
             "the evidence, but are only near uniform."
         )

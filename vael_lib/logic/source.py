@@ -31,13 +31,15 @@ def read(path: str | Path, limits: Limits) -> str:
         return shipped[name].read_text(encoding="utf-8")
     try:
         with Path(path).expanduser().open("rb") as file:
-            data = file.read(int(limits.source_bytes) + 1)
+            data = b""  # in pieces, since `read` first sets aside all that it is asked for
+            while len(data) <= limits.source_bytes and (piece := file.read(2**20)):
+                data += piece
     except (OSError, ValueError, RuntimeError) as error:
         reason = getattr(error, "strerror", None) or error
-        hint = f" No shipped program has that name.{did_you_mean(name, shipped)}"
-        raise VaelError(
-            f"{path}: Cannot read the program: {reason}.{hint * name.isidentifier()}"
-        ) from None
+        message = f"{path}: Cannot read the program: {reason}."
+        if name.isidentifier():
+            message += f" No shipped program has that name.{did_you_mean(name, shipped)}"
+        raise VaelError(message) from None
     if len(data) > limits.source_bytes:
         raise limits.exceeded("source_bytes", f"{path}: The program is too long")
     if "\0" in (text := decode(data)):

@@ -48,6 +48,11 @@ def clean(text: str) -> str:
     return "".join(parts)
 
 
+def unquoted(code: str) -> str:
+    """Clean code with what stands in quotes left out. Lines keep their numbers."""
+    return re.sub(_QUOTED, "''", code)
+
+
 def rows(evidence: Rows) -> tuple[list[Conjunction], list[int]]:
     """The distinct conjunctions in evidence for a batch, and which of them each row has."""
     entries: Any = evidence.tolist() if hasattr(evidence, "tolist") else evidence  # type: ignore[union-attr]
@@ -101,7 +106,7 @@ def spelling(goal: str) -> str:
 
 
 @functools.lru_cache(1000)
-def say(note: str) -> None:
+def say_once(note: str) -> None:
     """Tell the user, once."""
     print(note, file=sys.stderr)
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from vael_lib.errors import VaelError
+from vael_lib.logic.text import spelling
 
 SHOWN = 12  # slots that a description lists
 
@@ -22,6 +23,7 @@ class Groups(Protocol):
     networks: tuple[str | None, ...]
     inputs: tuple[str, ...]
     layout: tuple[tuple[str, ...], ...] | None
+    layout_slip: str | None
 
 
 @dataclass(frozen=True)
@@ -35,20 +37,23 @@ class Slots:
     @classmethod
     def of(cls, program: Groups) -> "Slots":
         """By the program's `layout`. Without one, each group has a slot in a single row."""
+        if program.layout_slip:  # refused only here, since a stored run brings its own map
+            raise VaelError(program.layout_slip)
         if program.layout is None:
             numbers = [int(s) for s in program.inputs if re.fullmatch(r"-?\d+", s)]
             if len(set(numbers)) < len(program.groups):
                 return cls.in_a_row(len(program.groups))
             return cls(tuple(map(sorted(numbers).index, numbers)), 1, len(numbers))
-        names = list(chain(*program.layout))
-        for heads, name in zip(program.groups, program.inputs, strict=True):
+        names = [spelling(name) for name in chain(*program.layout)]
+        inputs = [spelling(name) for name in program.inputs]
+        for heads, name in zip(program.groups, inputs, strict=True):
             if name not in names:
                 raise VaelError(
                     f"{heads[0]} reads the slot {name or 'with no name'}, which the layout lacks. "
                     "Add it to layout(...), or mend the rule that uses it."
                 )
         rows, columns = len(program.layout), len(program.layout[0])
-        return cls(tuple(map(names.index, program.inputs)), rows, columns)
+        return cls(tuple(map(names.index, inputs)), rows, columns)
 
     @classmethod
     def in_a_row(cls, count: int) -> "Slots":
@@ -73,8 +78,9 @@ class Slots:
             cells[slot].append(re.sub(rf"{re.escape(values[0])}\)$", "_)", heads[0]))
         listed = " | ".join(" & ".join(cell) or "anything" for cell in cells[:SHOWN])
         text = f"Slots ({self.rows}x{self.columns}, in reading order): {listed}"
-        doubts = [f"Warning: {doubt}" for doubt in _doubts(program)]
-        return "\n".join([text + " | ..." * (len(self) > SHOWN), *doubts])
+        if len(self) > SHOWN:
+            text += " | ..."
+        return "\n".join([text, *(f"Warning: {doubt}" for doubt in _doubts(program))])
 
 
 def _doubts(program: Groups) -> list[str]:
@@ -91,6 +97,12 @@ def _doubts(program: Groups) -> list[str]:
         doubts.append(
             f"Several groups read the same input, {shared[0]}, yet each gets a slot of its own. "
             f"If they are attributes of one object, say so with a layout: layout([[{shared[0]}]])."
+        )
+    elif inputs and all(re.fullmatch(r"\d+,\d+", name) for name in inputs):
+        rows, columns = zip(*(name.split(",") for name in inputs), strict=True)
+        doubts.append(
+            "The slots stand in one row. If the two inputs are a row and a column, say so with a "
+            f"layout: layout({len(set(rows))}, {len(set(columns))})."
         )
     elif not all(re.fullmatch(r"-?\d+", name) for name in inputs):
         if len(inputs) > 1:

@@ -36,7 +36,7 @@ class Grounder:
         for statement in program.statements:
             self.database.add_statement(statement)
         self.engine.prepare(self.database)
-        for name in ("lists", "apply") * libraries:  # the program's own definitions stay
+        for name in ("lists", "apply") if libraries else ():  # the program's own definitions stay
             self.database.use_module(Term("library", Term(name)), None)
         self.formula = LogicFormula()
 
@@ -127,6 +127,16 @@ class Grounder:
         found = [(n, tuple(d.inputs)) for n, d in declarations if is_ground(*d.inputs)]
         return found + [_group(atom) for atom in self._atoms().values() if _is_neural(atom)]
 
+    def sizes_reached(self) -> dict[str, list[int]]:
+        """The sizes of the groups reached so far, by predicate. Grounding may be under way."""
+        labels = list(self.formula.get_weights().values())
+        neural = [label for label in labels if getattr(label, "functor", None) == NEURAL]
+        sizes: dict[str, list[int]] = {}
+        for number, _ in {(int(label.args[0]), str(label.args[2])) for label in neural}:
+            heads = self.program.declarations[number].heads
+            sizes.setdefault(heads[0].functor, []).append(len(heads))
+        return sizes
+
     def in_order(self, keys: list[GroupKey]) -> list[GroupKey]:
         """Program order, but one network's groups in the standard order of their inputs."""
         declarations = enumerate(self.program.declarations)
@@ -162,7 +172,7 @@ class Grounder:
         for index, key in enumerate(keys):
             terms = self.heads(key)
             heads = [str(head) for head in terms]
-            none = [f"\\+{heads[0]}"] * self.program.declarations[key[0]].sigmoid
+            none = [f"\\+{heads[0]}"] if self.program.declarations[key[0]].sigmoid else []
             groups[key] = Choice(heads[0], heads + none, group=index, rank=_rank(terms[0]))
         outcomes: dict[int, tuple[Choice, int]] = {}
         numeric: dict[Hashable, Choice] = {}

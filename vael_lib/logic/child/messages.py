@@ -1,5 +1,6 @@
 """One message for whatever went wrong, which blames the right line and quotes it."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -19,8 +20,12 @@ from vael_lib.logic.child.terms import subterms, variables
 from vael_lib.logic.text import clean
 
 _UNBOUND = NonGroundProbabilisticClause, CallModeError, InstantiationError
+_DECLARATIONS = {"query/1", "layout/1", "layout/2", "objects/1"}
+_MANY = 10_000  # combinations, from which listing them is slow
+_MOST_COLLECTED = 100  # slots; a list that grows past them more probably has no end
 _HINTS = {
     "'->'/2": "If-then-else (->) is not supported. Write a rule for each case, with \\+",
+    "'=>'/2": 'There is no "=>". Write ">=" for "at least", or head :- goals for a rule',
     "!/0": "The cut (!) is not supported. Write a rule for each case, with \\+",
 }
 
@@ -74,7 +79,8 @@ def _undefined(
     """The line that calls a missing predicate, a cure, and the slips that may have lost it."""
     terms = subterms(*(term for heads, body in program.written for term in (body, *heads)))
     line = line or program.line(*(term for term in terms if term.signature == signature))
-    suspects, name = slips.comma_for_stop(clean(text)), signature.rpartition("/")[0]
+    suspects: Iterable[str] = [*slips.colon_for_label(program), *slips.comma_for_stop(program.code)]
+    name = signature.rpartition("/")[0]
     others = [other for other, head in program.defined.items() if head.functor == name]
     if not (near := [*slips.nearest(signature, program.defined), *others]):
         return line, "", suspects
@@ -84,10 +90,10 @@ def _undefined(
     return line, f". The nearest is {near[0]}, at line {program.line(head)}", suspects
 
 
-def never_holds(program: Program, text: str, query: Term) -> str:
+def never_holds(program: Program, query: Term) -> str:
     rule = program.defined.get(query.signature)
     where = f" by its rule at line {program.line(rule)}" if rule else ""
-    suspects = chain(warnings(program), slips.comma_for_stop(clean(text)))
+    suspects = chain(warnings(program), slips.comma_for_stop(program.code))
     return _led(suspects, f"No world gives the query {query.signature} an answer{where}.")
 
 
@@ -105,14 +111,24 @@ def needs_query(program: Program) -> str:
 def warnings(program: Program) -> Iterator[str]:
     """What is probably a slip, though the program runs."""
     yield from slips.unknown_values(program)
+    yield from slips.uncomputed_arithmetic(program)
+    yield from slips.colon_for_label(program)
     yield from islice(slips.lone_variables(program), 1)
-    yield from slips.misspelt_heads(program, program.called & {*program.defined} | {"query/1"})
+    yield from slips.misspelt_heads(program, program.called & {*program.defined} | _DECLARATIONS)
     yield from slips.stop_for_semicolon(program)
 
 
 def busiest_rule(grounder: Grounder) -> str:
     """Why grounding passed a limit."""
     program, calls = grounder.program, grounder.engine.calls.copy()
+    for line, sizes in _lists_of_values(grounder):
+        if math.prod(sizes) >= _MANY and len(sizes) <= _MOST_COLLECTED:
+            count = " x ".join(f"{size}^{times}" for size, times in Counter(sizes).items())
+            return (
+                f"The rule at line {line} puts the values of {len(sizes)} slots into one list, so "
+                f"it visits {count} combinations. Use each value as soon as it is read, and pass "
+                "on only a small result, such as a running total. "
+            )
     busiest = max(calls, key=calls.__getitem__, default=())
     for heads, body in program.written:
         if busiest in (goal.location for goal in subterms(body)):
@@ -124,6 +140,21 @@ def busiest_rule(grounder: Grounder) -> str:
                 "rules, and put each test right after the goal that binds its variables. "
             )
     return ""
+
+
+def _lists_of_values(grounder: Grounder) -> Iterator[tuple[int, list[int]]]:
+    """Each rule that gathers groups' values in a list: its line, and the sizes of those groups."""
+    program, reached = grounder.program, grounder.sizes_reached()
+    for heads, body in program.written:
+        in_lists = variables(*(t.args[0] for t in subterms(*heads, body) if t.signature == "./2"))
+        sizes = []
+        for goal in subterms(body):
+            if goal.functor == "maplist" and goal.arity:
+                sizes += reached.get(goal.args[0].functor, [])
+            elif goal.functor in reached and goal.arity and str(goal.args[-1]) in in_lists:
+                recursive = heads[0].signature in program.reached(heads[0].signature)
+                sizes += reached[goal.functor] if recursive else reached[goal.functor][:1]
+        yield program.line(*heads), sizes
 
 
 def example_query(program: Program) -> str | None:

@@ -9,7 +9,7 @@ from problog.logic import Constant, Term
 from vael_lib.errors import VaelError
 from vael_lib.logic.child.grounding import Grounder, GroupKey
 from vael_lib.logic.child.program import Program
-from vael_lib.logic.child.terms import split
+from vael_lib.logic.child.terms import heads_and_body
 
 MAX_OBJECTS = 200
 
@@ -19,7 +19,7 @@ def declared(
 ) -> int | None:
     """How many loose objects the program allows, or None if it has none. Adds doubts to `notes`."""
     program = grounder.program
-    clauses = {s for s in program.statements if split(s)[0][0].signature == "objects/1"}
+    clauses = {s for s in program.statements if heads_and_body(s)[0][0].signature == "objects/1"}
     numbered = [clause for clause in clauses if _is_numbered_fact(clause)]
     if not numbered:
         return None

@@ -1,6 +1,7 @@
 """Parse a program, check its probability labels and mark the heads that logits drive."""
 
 import math
+import re
 from dataclasses import dataclass
 
 from problog.errors import ProbLogError
@@ -10,13 +11,17 @@ from problog.program import PrologString
 
 from vael_lib.errors import VaelError
 from vael_lib.logic.child.formula import postorder
-from vael_lib.logic.child.terms import items, split, substitute, subterms, variables
-from vael_lib.logic.text import clean
+from vael_lib.logic.child.terms import heads_and_body, items, substitute, subterms, variables
+from vael_lib.logic.text import clean, unquoted
 
 NEURAL = "$neural"  # the label NEURAL(declaration, head, inputs) stands in for a network's output
 LEARNED = "$learned"  # the label LEARNED(parameter, head) stands in for t(...)
 SIBLINGS = "$among"  # the label SIBLINGS(own, all...) lets grounding check a computed disjunction
 TOLERANCE = 1e-6  # how far from 1 the rounded probabilities of a full disjunction may sum
+_DISTRIBUTION = re.compile(
+    r"~\s*(normal|gaussian|uniform|beta|gamma|exponential|poisson|binomial|bernoulli|flip|finite"
+    r"|discrete|categorical)\s*\("
+)
 
 
 @dataclass
@@ -31,8 +36,10 @@ class Declaration:
 
 class Program:
     def __init__(self, text: str) -> None:
-        self.source = PrologString(clean(text))
-        self.written = [split(statement) for statement in statements(self.source)]
+        self.code = clean(text)
+        _refuse_distributions(self.code)
+        self.source = PrologString(self.code)
+        self.written = [heads_and_body(statement) for statement in statements(self.source)]
         if not self.written:
             raise VaelError("The program is empty.")
         self.defined = {h.signature: h for heads, _ in self.written[::-1] for h in heads}
@@ -63,13 +70,15 @@ class Program:
     def _translated(self, heads: list[Term], body: Term | None) -> list[Term]:
         for head in heads:
             if type(head) is not Term:
-                raise VaelError(f"{head} cannot be a fact or the head of a rule.")
+                raise VaelError(
+                    f"{head} cannot be a fact or the head of a rule. A rule reads head :- goals."
+                )
         mentioned = {term.signature for term in subterms(body)}
         if "query/1" in mentioned - self.defined.keys():
             raise VaelError("This rule runs on into a query. End it with a full stop.")
         if heads[0].functor == "_directive":
             return self._directive(heads[0], body, mentioned)
-        for head in heads * bool(body):
+        for head in heads if body else ():
             self.rules.setdefault(head.signature, set()).update(mentioned)
         labels, bare = [h.probability for h in heads], [h.with_probability() for h in heads]
         names = "; ".join(map(str, bare))
@@ -141,6 +150,16 @@ class Program:
         ]
 
 
+def _refuse_distributions(code: str) -> None:
+    """ProbLog reads `x ~ normal(0,1)` as `x::normal(0,1)`, which here would be a network's fact."""
+    if found := _DISTRIBUTION.search(code := unquoted(code)):
+        line = code.count("\n", 0, found.start()) + 1
+        raise VaelError(
+            f"Line {line}: Distributions such as ~ {found[1]}(...) are not supported. List the "
+            "values with their probabilities, as in 0.2::size(small); 0.8::size(large)."
+        )
+
+
 def statements(source: PrologString) -> list[Term]:
     """Round numbers to 15 decimals as ProbLog rounds results, but not labels or tiny numbers."""
     precision, Constant.FLOAT_PRECISION = Constant.FLOAT_PRECISION, None
@@ -148,7 +167,7 @@ def statements(source: PrologString) -> list[Term]:
         found = list(source)
     finally:
         Constant.FLOAT_PRECISION = precision
-    for heads, body in map(split, found):
+    for heads, body in map(heads_and_body, found):
         for term in subterms(*heads, body):
             if isinstance(term.functor, float) and abs(term.functor) > 1e-6:
                 term.functor = round(term.functor, precision)
@@ -200,7 +219,12 @@ def _network(label: Term, head: Term) -> Declaration:
     if inputs is not None and label.arity == 2:
         return Declaration([head], inputs, sigmoid=True, network=str(label.args[0]))
     values = items(label.args[3]) if label.arity == 4 else None
-    if inputs is None or not values or variables(*values):
+    if names := variables(*values or ()):
+        raise VaelError(
+            f"The value {names[0]} is a variable, as is every name that starts with a capital or "
+            f"with _. Quote the values, as in '{names[0]}', or use lower case."
+        )
+    if inputs is None or not values:
         raise VaelError(f"The label {label} should read nn(Network, [Input], Output, [Values]).")
     output = label.args[2]
     if not isinstance(output, Var) or output.name not in {*variables(head)} - {*variables(*inputs)}:

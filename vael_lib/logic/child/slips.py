@@ -5,20 +5,43 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
-from problog.logic import Var
+from problog.logic import Term, Var
 from problog.program import PrologString
 
 from vael_lib.logic.child.program import Program
-from vael_lib.logic.child.terms import subterms
+from vael_lib.logic.child.terms import subterms, variables
+from vael_lib.logic.text import unquoted
 
 _STATEMENT = re.compile(r"\S.*?(?:\.(?=\s|\Z)|\Z)", re.DOTALL)
+# What other languages write, and how Prolog spells it
+_FOREIGN = {
+    "<=": '"=<"',
+    "≤": '"=<"',
+    "≥": '">="',
+    "!=": '"=\\="',
+    "<>": '"=\\="',
+    "=/=": '"=\\="',
+    "≠": '"=\\="',
+    "===": '"=:="',
+    "and": "a comma",
+    "&&": "a comma",
+    "or": "a semicolon",
+    "||": "a semicolon",
+}
+_WORD = re.compile(r"(?<=\s)(?:and|or)(?=\s)|[<>=!/&|≤≥≠]+")
+# How terms are compared, and how numbers are
+_NUMERIC = {"=": "=:=", "==": "=:=", "is": "=:=", "\\=": "=\\=", "\\==": "=\\="}
+_ARITHMETIC = {"+", "*", "//", "**", "mod", "abs"}
+_PAIRING = {"-", "/"}  # which also build pairs, as in Key-Value
 
 
 def unparsed(code: str) -> tuple[int, list[str]]:
-    """The line of the first statement that does not parse, and where it seems to lack its stop."""
+    """The line of the first statement that does not parse, and the likely slip in it."""
     for statement in _STATEMENT.finditer(code):
         if not _parses(statement[0]):
             first, lines = code.count("\n", 0, statement.start()) + 1, statement[0].split("\n")
+            if foreign := list(_foreign_operators(lines, first)):
+                return first, foreign
             for count, following in enumerate([*lines[1:50], ""], 1):
                 whole = "\n".join(lines[:count]).rstrip(" \t,;") + "."
                 if not re.match(r"\s+\S", following) and _parses(whole):
@@ -27,6 +50,46 @@ def unparsed(code: str) -> tuple[int, list[str]]:
                     ]
             return first, []
     return 0, []
+
+
+def _foreign_operators(lines: list[str], first: int) -> Iterator[str]:
+    for number, line in enumerate(lines, first):
+        for word in _WORD.findall(f" {unquoted(line)} "):
+            if word in _FOREIGN:
+                yield f'Line {number} has "{word}", for which Prolog writes {_FOREIGN[word]}.'
+
+
+def colon_for_label(program: Program) -> Iterator[str]:
+    """`nn(...) : digit(S, D)` and `0.3 : rain` parse, as facts that nothing can call."""
+    for head in (head for heads, _ in program.written for head in heads):
+        if _name(head) == ":" and head.signature not in program.called:
+            label = head.args[0]
+            if label.functor in ("nn", "t") or isinstance(label.functor, float):
+                yield f'Line {program.line(head)} has ":" after its label. Write "::" there.'
+
+
+def uncomputed_arithmetic(program: Program) -> Iterator[str]:
+    """`A + B = 10` compares two terms as they are written, and `R = A * B` builds one."""
+    for _, body in program.written:
+        goals = list(subterms(body))
+        groups = [goal for goal in goals if goal.arity and goal.signature in program.first_heads]
+        read = variables(*(goal.args[-1] for goal in groups))
+        for goal in goals:
+            if _name(goal) not in _NUMERIC or goal.arity != 2:
+                continue
+            left, right = goal.args
+            leaves = [term for term in subterms(goal) if not term.arity]
+            if not all(term.is_var() or isinstance(term.functor, int | float) for term in leaves):
+                continue
+            operators = {_name(left)} if _name(goal) == "is" else {_name(left), _name(right)}
+            on_values = set(variables(goal)).intersection(read)
+            if operators & _ARITHMETIC or (operators & _PAIRING and on_values):
+                assigns = _name(goal) == "=" and left.is_var()
+                cure = "is" if assigns else _NUMERIC[_name(goal)]
+                yield (
+                    f"Line {program.line(goal)} has {left} {_name(goal)} {right}, which does not "
+                    f"work the numbers out. Write {left} {cure} {right}."
+                )
 
 
 def comma_for_stop(code: str) -> Iterator[str]:
@@ -84,6 +147,10 @@ def stop_for_semicolon(program: Program) -> Iterator[str]:
                 f"Line {program.line(left)} makes {left} and {right} separate facts, so both or "
                 'neither may hold. To choose one of them, join them with ";" in place of ".".'
             )
+
+
+def _name(term: Term) -> str:
+    return str(term.functor).strip("'")
 
 
 def _parses(code: str) -> bool:

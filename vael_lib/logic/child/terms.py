@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from problog.logic import AnnotatedDisjunction, Clause, Or, Term, Var
 
 
-def split(statement: Term) -> tuple[list[Term], Term | None]:
+def heads_and_body(statement: Term) -> tuple[list[Term], Term | None]:
     """A statement's heads and body."""
     if isinstance(statement, AnnotatedDisjunction):
         return list(statement.heads), statement.body

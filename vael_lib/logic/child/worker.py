@@ -11,7 +11,7 @@ import threading
 import time
 from typing import NoReturn
 
-from vael_lib.logic.child.job import Job
+from vael_lib.logic.child.compilation import Compilation
 from vael_lib.logic.limits import Limits
 
 
@@ -19,7 +19,7 @@ def main() -> NoReturn:
     """Work in a thread with a large stack, while this one watches the time and the parent."""
     request = json.load(sys.stdin)
     limits = Limits(**request.pop("limits"))
-    job, replies = Job(limits=limits, **request), []
+    compilation, replies = Compilation(limits=limits, **request), []
     sys.setrecursionlimit(100_000)
     gc.set_threshold(100_000)  # grounding makes many objects, and keeps most
     # PySDD needs some 50 kB of stack for each variable. Only what it touches takes memory.
@@ -27,14 +27,16 @@ def main() -> NoReturn:
         _confine(limits, stack := megabytes * 2**20)
         with contextlib.suppress(ValueError, RuntimeError):  # more than this system grants
             threading.stack_size(stack)
-            worker = threading.Thread(target=lambda: replies.append(job.answer()), daemon=True)
+            worker = threading.Thread(
+                target=lambda: replies.append(compilation.answer()), daemon=True
+            )
             worker.start()
             break
     while worker.is_alive() and time.process_time() < limits.seconds:
         if os.name == "posix" and os.getppid() != int(sys.argv[1]):
             os._exit(1)
         worker.join(0.1)
-    reply = job.refusal("seconds") if worker.is_alive() else replies[0]
+    reply = compilation.refusal("seconds") if worker.is_alive() else replies[0]
     print(reply, file=sys.__stdout__, flush=True)
     os._exit(0)  # skips the slow release of a large formula
 

@@ -10,10 +10,9 @@ from typing import Any
 from problog.engine import UnknownClause
 
 from vael_lib.errors import VaelError
-from vael_lib.logic.child import clauses, messages, objects, sdd
+from vael_lib.logic.child import clauses, layout, messages, objects, sdd
 from vael_lib.logic.child.formula import Choice, Formula
 from vael_lib.logic.child.grounding import Grounder
-from vael_lib.logic.child.layout import layout
 from vael_lib.logic.child.order import candidates
 from vael_lib.logic.child.program import Program
 from vael_lib.logic.limits import COMPILING, Limits, NeedsQuery, TooLarge
@@ -23,7 +22,7 @@ QUICK_EDGES, QUICK_ORDERS = 500_000, 2  # what is tried before a solver takes ov
 
 
 @dataclass
-class Job:
+class Compilation:
     """Compiles the queries, the program's evidence, the groups' heads and any further goals."""
 
     text: str
@@ -61,7 +60,7 @@ class Job:
 
     def _reply(self, libraries: bool) -> dict[str, Any]:
         program = Program(self.text)
-        rows = layout(program)
+        rows = layout.declared(program)
         self.grounder = grounder = Grounder(program, libraries)
         (declared, queries), evidence = grounder.queries(), grounder.evidence()
         keys = grounder.groups() + ([] if declared else grounder.explore())
@@ -73,10 +72,14 @@ class Job:
         if program.declarations and not declared and not keys:
             raise NeedsQuery(messages.needs_query(program))
         if program.declarations and declared and all(node is None for node in queries.values()):
-            notes = [messages.never_holds(program, self.text, declared[0])]
+            notes = [messages.never_holds(program, declared[0])]
             if not (keys and queries):
                 raise VaelError(notes[0])
         heads = [grounder.heads(key) for key in keys]
+        inputs = [grounder.inputs(key) for key in keys]
+        if rows:
+            rows = layout.by_row_and_column(rows, inputs, notes)
+        slip = layout.slip(program)
 
         roots = queries | {atom: node for atom, _, node in evidence}
         for goal in self.goals:
@@ -91,19 +94,20 @@ class Job:
             "values": [[str(h.args[-1] if h.arity else h) for h in group] for group in heads],
             "arities": [len(group.outcomes) for group in groups],
             "networks": [program.declarations[key[0]].network for key in keys],
-            "inputs": [grounder.inputs(key) for key in keys],
+            "inputs": inputs,
             "layout": rows,
+            "layout_slip": slip and messages.quoted(slip, self.text),
             "objects": count,
             "parameters": program.parameters,
             "queries": list(queries),
             "given": [(atom, holds) for atom, holds, _ in evidence],
+            "warnings": [messages.quoted(f"Warning: {note}", self.text) for note in notes[:3]],
         }
         self.compiling = True
         print(COMPILING, file=sys.stderr, flush=True)
         reply = self._compiled(Formula(grounder.formula, list(roots.values()), outcomes), groups)
         reply["roots"] = dict(zip(map(spelling, roots), reply["roots"], strict=True))
-        notes = [messages.quoted(f"Warning: {note}", self.text) for note in notes[:3]]
-        return reply | {"outline": outline, "notes": notes}
+        return reply | {"outline": outline}
 
     def _compiled(self, formula: Formula, groups: list[Choice]) -> dict[str, Any]:
         used = (formula.outcomes[node][0] for node in formula.inputs if node in formula.outcomes)
