@@ -70,10 +70,13 @@ def test_what_is_no_batch_is_refused(model, batch, message):
 
 def test_an_image_unlike_the_training_data_gets_a_warning(model, capsys):
     image = model.generate(n=1)[0]
-    for shown, warning in (image, None), (0 * image, "blank"), (1 - image, "much brighter"):
-        model.predict(shown)
-        err = capsys.readouterr().err
-        assert warning in err if warning else "unlike" not in err
+    model.predict(image)
+    assert not capsys.readouterr().err
+    assert model.predict(0 * image).symbols == ("_", "_")
+    assert "2 blank slot(s)" in capsys.readouterr().err
+    mario = vael_lib.load("mario-vael-plus", "cpu")
+    mario.predict(torch.full((3, 100, 200), 0.5))
+    assert "unlike the training images" in capsys.readouterr().err
 
 
 def test_each_term_of_the_evidence_holds_on_its_own(model):

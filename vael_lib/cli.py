@@ -16,6 +16,8 @@ from vael_lib.logic.limits import Limits
 if TYPE_CHECKING:
     from vael_lib.runs.run import Run
 
+ON_A_SHEET = 100  # images of `predict --out`
+
 app = typer.Typer(
     help="Train VAEL, reproduce its paper, and draw images from ProbLog programs.",
     no_args_is_help=True,
@@ -46,6 +48,7 @@ Evidence = Annotated[list[str] | None, Option(help="A term that must hold. Repea
 Limit = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="Raise a limit, such as seconds=120.")
 ]
+OneImage = Annotated[Path, Option(help="A .png, or a .npy array of [1, C, H, W].")]
 Fresh = Annotated[bool, Option("--fresh", help="Train again, even if the run exists.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Count the runs, estimate the time, and stop.")]
 
@@ -145,26 +148,44 @@ def generate(
 def complete(
     run: RunName,
     image: Annotated[Path, Argument(help="An image in which some slots are blank.")],
-    out: Annotated[Path, Option(help="A .png, or a .npy array of [1, C, H, W].")],
+    out: OneImage,
     program: Program = None,
     evidence: Evidence = None,
     missing: Annotated[
-        str | None, Option(metavar="SLOTS", help="Such as 0,3. Default: the blank slots.")
+        str | None, Option(metavar="SLOTS", help="Such as 0,3 or a,b. Default: the blank slots.")
     ] = None,
+    read: Annotated[Path | None, Option(help="A .png that shows how the clues were read.")] = None,
     seed: int = 0,
     limit: Limit = None,
     device: Device = "auto",
 ) -> None:
     """Draw an image's missing slots so that the evidence holds, and keep the others."""
     _require_suffix(out, ".png", ".npy")
-    slots = None if missing is None else missing.replace(",", " ").split()
-    if not all(slot.isdecimal() for slot in slots or []):
-        raise VaelError(f"--missing takes slot numbers from 0 up, such as 0,3, not {missing!r}.")
+    _require_suffix(read, ".png", option="--read")
+    _require_other(read, [image, out], "--read")
     from vael_lib.runs.sheets import save_images
 
     loaded = vael_lib.load(run, device, limits=_limits(limit))
-    numbers = None if slots is None else list(map(int, slots))
-    save_images(loaded.complete(image, evidence, program, numbers, seed)[None], out)
+    save_images(loaded.complete(image, evidence, program, missing, seed, read)[None], out)
+    print(out)
+
+
+@app.command()
+def edit(
+    run: RunName,
+    image: Annotated[Path, Argument(help="The image to change.")],
+    out: OneImage,
+    program: Program = None,
+    evidence: Evidence = None,
+    limit: Limit = None,
+    device: Device = "auto",
+) -> None:
+    """Change the fewest of an image's symbols so that the evidence holds."""
+    _require_suffix(out, ".png", ".npy")
+    from vael_lib.runs.sheets import save_images
+
+    loaded = vael_lib.load(run, device, limits=_limits(limit))
+    save_images(loaded.edit(image, evidence, program)[None], out)
     print(out)
 
 
@@ -173,20 +194,33 @@ def predict(
     run: RunName,
     images: Annotated[list[Path], Argument(help="Image files, laid out as the program says.")],
     program: Program = None,
+    evidence: Evidence = None,
+    out: Annotated[Path | None, Option(help="A .png that shows what was read, and where.")] = None,
     limit: Limit = None,
     device: Device = "auto",
 ) -> None:
     """Print each image's label, its probability and the most likely symbols."""
+    _require_suffix(out, ".png")
+    _require_other(out, images, "--out")
+    if out and len(images) > ON_A_SHEET:
+        raise VaelError(f"--out shows {ON_A_SHEET} images at most, not {len(images)}. Give fewer.")
+    from vael_lib.runs.overlay import alike
+    from vael_lib.runs.sheets import save_images
+
     loaded = vael_lib.load(run, device, limits=_limits(limit))
-    limits = _limits(limit) or loaded.model.spec.limits
-    circuit = vael_lib.Circuit.from_file(program, limits) if program else None
-    problems = []
+    problems, shown = [], []
     for image in images:
         try:
-            label, probability, symbols = loaded.predict(image, circuit)
-            print(f"{image}\t{label}\t{probability:.4f}\t{' '.join(symbols)}")
+            reading = loaded.read([image], program, evidence)
         except VaelError as error:
             problems.append(str(error))
+            continue
+        label, probability, symbols = reading[0]
+        print(f"{image}\t{label}\t{probability:.4f}\t{' '.join(symbols)}")
+        if out:
+            shown.append((reading, image))
+    if out and shown:
+        save_images(alike((reading.drawn_on(image) for reading, image in shown), len(shown)), out)
     if problems:
         raise VaelError("\n".join(dict.fromkeys(problems)))
 
@@ -271,9 +305,14 @@ def _limits(pairs: list[str] | None) -> Limits | None:
     return Limits.parse(pairs) if pairs else None
 
 
-def _require_suffix(out: Path | None, *suffixes: str) -> None:
+def _require_suffix(out: Path | None, *suffixes: str, option: str = "--out") -> None:
     if out and out.suffix.lower() not in suffixes:
-        raise VaelError(f"--out must end in {' or '.join(suffixes)}, and {out} does not.")
+        raise VaelError(f"{option} must end in {' or '.join(suffixes)}, and {out} does not.")
+
+
+def _require_other(out: Path | None, others: list[Path], option: str) -> None:
+    if out and out.resolve() in {other.resolve() for other in others}:
+        raise VaelError(f"{option} would overwrite {out}. Give it a file of its own.")
 
 
 def _summarise(run: "Run") -> None:

@@ -6,6 +6,7 @@ All tensors here are on the CPU. *Pixels* are bytes, and *pictures* and *tiles* 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -24,6 +25,8 @@ class Found(ABC):
     blank: Tensor  # [slots]: those that wait to be filled in
     grid: Grid  # how the slots lie
 
+    certain: ClassVar[bool] = True  # false where the search may have mistaken the picture
+
     @abstractmethod
     def put(self, picture: Tensor, tiles: Tensor, changed: Tensor) -> Tensor:
         """A copy of the picture [C, H, W] with `tiles` drawn into the `changed` [slots]."""
@@ -37,6 +40,7 @@ class Finder(ABC):
     """It serves a model whose slots are shaped `tile`."""
 
     keeps_colour = False  # whether it takes a picture's own channels, and not the model's
+    knows_blanks = False  # whether a blank slot is sure to show no class, not even a plain one
 
     def __init__(self, tile: Shape) -> None:
         self.tile = tile

@@ -26,9 +26,7 @@ class Tiling(Found):
         result = picture.clone()
         for slot in changed.nonzero().flatten().tolist():
             left, top, right, bottom = self.boxes[slot].int().tolist()
-            size = bottom - top, right - left
-            scaled = F.interpolate(tiles[slot][None], size, mode="bilinear")
-            result[:, top:bottom, left:right] = scaled[0]
+            result[:, top:bottom, left:right] = scaled(tiles[slot], self.boxes[slot])
         return result
 
     def edited(self, picture: Tensor, tiles: Tensor, changed: Tensor, slots: Slots) -> Tensor:
@@ -76,8 +74,8 @@ def grids(pixels: Tensor, tile: Shape, slots: Slots, name: str, part: bool = Fal
         wrapped = slots.rows == 1 and (high - 1) * wide < count <= high * wide
         if wrapped or part:
             found.append((int(high), int(wide)))
-    elif is_sheet(pixels, tile):
-        raise VaelError(f"{name} is a sheet of several images. Give one, as `-n 1` saves it.")
+    else:
+        refuse_sheet(pixels, tile, name)
     if part:
         single_row = 1, max(1, round(wide / high))
         found = [single_row] if high == 1 else [*found, single_row]
@@ -88,6 +86,11 @@ def grids(pixels: Tensor, tile: Shape, slots: Slots, name: str, part: bool = Fal
         f"{slots.columns} slot(s) need {slots.columns * tile[2]}x{slots.rows * tile[1]}, or those "
         "proportions."
     )
+
+
+def refuse_sheet(pixels: Tensor, tile: Shape, name: str) -> None:
+    if is_sheet(pixels, tile):
+        raise VaelError(f"{name} is a sheet of several images. Give one, as `-n 1` saves it.")
 
 
 def is_sheet(pixels: Tensor, tile: Shape) -> bool:
@@ -111,6 +114,12 @@ def cell_boxes(height: int, width: int, grid: Grid) -> Tensor:
     down = pairwise(round(n * height / rows) for n in range(rows + 1))
     corners = [(left, top, right, bottom) for top, bottom in down for left, right in across]
     return torch.tensor(corners, dtype=torch.float)
+
+
+def scaled(tile: Tensor, box: Tensor) -> Tensor:
+    """A tile [C, h, w] at the size of a box."""
+    left, top, right, bottom = box.int().tolist()
+    return F.interpolate(tile[None], (bottom - top, right - left), mode="bilinear")[0]
 
 
 def tiles_of(pixels: Tensor, grid: Grid, tile: Shape) -> Tensor:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from vael_lib.models.vael import VAEL
 
 EDIT_COST = 1e3  # in nats: far above any difference between the encoder's logits
+IMPOSSIBLE = -1e5  # a view gives a lower logit to what a slot cannot show, as `none` to an object
 
 
 def imitate(model: "VAEL", rules: Rules, world: Tensor, seen: Tensor, z: Tensor) -> Tensor:
@@ -39,12 +40,28 @@ def edit(model: "VAEL", rules: Rules, evidence: EvidenceLike, images: Tensor) ->
 
     Slots of the program beyond those of the images are free.
     """
+    return revise(model, rules, evidence, images)[0]
+
+
+def revise(
+    model: "VAEL", rules: Rules, evidence: EvidenceLike, images: Tensor, blank: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """`edit`, and which slots [B, slots] it changed. The `blank` [slots] are free too."""
     logits, z = model.read(images)
     shown = logits.shape[1]
     logits = F.pad(logits, (0, 0, 0, rules.slots - shown))
     seen = rules.world(rules.symbols(logits))[:, :shown]
     logits[:, :shown] += EDIT_COST * seen
-    return imitate(model, rules, rules.most_likely(logits, evidence), seen.argmax(2), z)
+    kept, styles = F.pad(seen, (0, 0, 0, rules.slots - shown)), seen.argmax(2)
+    if blank is not None and blank.any():
+        for part in logits, kept:
+            part[:, :shown][:, blank] = 0.0
+        if model.view.any_slots and not blank.all():
+            hand = int((~blank).int().argmax())  # a blank slot has no style of its own
+            z[:, blank], styles[:, blank] = z[:, hand, None], styles[:, hand, None]
+    world = rules.most_likely(logits, evidence)
+    changed = (kept > world).any(2) | (kept.sum(2) == 0)
+    return imitate(model, rules, world, styles, z), changed
 
 
 def complete(
@@ -55,19 +72,24 @@ def complete(
     Returns the drawing, the symbols that the image seems to show, and those that were drawn.
     """
     logits, z = model.read(image)
-    logits = logits.masked_fill(missing[:, None], 0.0)
-    reading = rules.most_likely(logits, [evidence])
-    heads = [head for group in rules.circuit.groups for head in group]
-    kept = rules.facts(reading.masked_fill(missing[:, None], 0.0))[0].nonzero().flatten().tolist()
-    world = rules.sample(logits, [evidence + [heads[fact] for fact in kept]])
     looks = rules.symbols(logits)
-    seen = rules.world(looks).argmax(2)
+    seen, possible = rules.world(looks).argmax(2), logits > IMPOSSIBLE
+    logits = logits.masked_fill(missing[:, None] & possible, 0.0)
+    reading = rules.most_likely(logits, [evidence])
+    world = rules.sample(logits, [evidence + facts_in(rules, reading, ~missing)])
     if missing.all():
         seen = world.argmax(2)
         z = model.prior.sample(model.view.styled(seen))
-    elif model.view.any_slots:
+    elif model.view.any_slots and possible.all():  # a loose object keeps its own style
         seen, z = seen[:, ~missing], z[:, ~missing]
     return imitate(model, rules, world, seen, z), looks[0], rules.symbols(world)[0]
+
+
+def facts_in(rules: Rules, world: Tensor, slots: Tensor) -> list[str]:
+    """The facts that a world [1, slots, classes] has in some [slots], such as digit(0,7)."""
+    heads = [head for group in rules.circuit.groups for head in group]
+    true = rules.facts(world.masked_fill(~slots[:, None], 0.0))[0].nonzero().flatten()
+    return [heads[fact] for fact in true.tolist()]
 
 
 def repeated(x: Tensor, count: int) -> Tensor:

@@ -8,12 +8,20 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
-from vael_lib.errors import VaelError
-from vael_lib.models.rules import RULED_OUT, Rules
+from vael_lib.logic.solver import Solver
+from vael_lib.models.rules import Rules
 from vael_lib.models.spec import Spec
+from vael_lib.runs import labelling
+from vael_lib.runs.clues import Clues, hurried
+from vael_lib.runs.overlay import Caption, overlay
+from vael_lib.runs.pictures import Seen, some_of
+from vael_lib.runs.progress import say
+from vael_lib.tasks.images import Picture
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+BLANK = "_"  # in place of a blank slot's symbol
 
 
 class Prediction(NamedTuple):
@@ -31,6 +39,9 @@ class Reading:
     labels: list[str] = field(default_factory=list)
     confidence: list[float] = field(default_factory=list)  # each label's probability
     symbols: list[tuple[str, ...]] = field(default_factory=list)
+    boxes: list[Tensor] = field(default_factory=list, repr=False, compare=False)  # each [k, 4]
+    doubtful: list[list[int]] = field(default_factory=list, repr=False)  # slots
+    _captions: list[Callable[[], list[Caption]]] = field(default_factory=list, repr=False)
     _probabilities: list[Tensor] = field(default_factory=list, repr=False)
     _marginals: list[Callable[[], Tensor]] = field(default_factory=list, repr=False)  # on demand
 
@@ -50,63 +61,64 @@ class Reading:
         """The probability of each fact, such as digit(0,7): images x facts."""
         return _table([part() for part in self._marginals], self.facts)
 
-    def add_classes(self, log_p: Tensor) -> None:
+    def drawn_on(self, image: Picture, row: int = 0) -> Tensor:
+        """The image of that row [3, H, W], with its boxes and what each was read as."""
+        return overlay(image, self.boxes[row], self._captions[row]())
+
+    def add_classes(self, seen: Seen, log_p: Tensor) -> None:
         """Add images that a plain classifier has read."""
         self.labels += [self.queries[k] for k in log_p.argmax(1).tolist()]
         self.confidence += log_p.amax(1).exp().tolist()
-        self.symbols += [()] * len(log_p)
+        for found in seen.found:
+            self.symbols.append(())
+            self.boxes.append(found.boxes)
+            self.doubtful.append([])
+            self._captions.append(([Caption("", False)] * len(found.boxes)).copy)
         self._probabilities.append(log_p.exp())
         self._marginals.append(partial(torch.empty, len(log_p), 0))
+        _warn_of_blanks(seen)
 
-    def add(self, logits: Tensor, rules: Rules, given: list[str], spec: Spec, own: bool) -> None:
+    def add(
+        self, seen: Seen, logits: Tensor, rules: Rules, given: list[str], spec: Spec, own: bool
+    ) -> None:
         """Add images by their fact logits. `own` says that the rules are those of training."""
-        circuit, facts, evidence = rules.circuit, rules.facts(logits), [given] if given else None
-        log_q = circuit(facts, evidence)
-        total = circuit.log_prob(facts, evidence)
-        if own and spec.open_labels:  # a label is all the queries that hold
-            certain = (1 - rules.facts(rules.most_likely(logits, evidence))) * RULED_OUT
-            true = (circuit(certain).exp() > 0.5).tolist()
-            labels = [
-                ", ".join(q for q, t in zip(self.queries, row, strict=True) if t) for row in true
-            ]
+        blank = seen.blank.to(logits.device)
+        logits = logits.masked_fill(blank[..., None], 0.0)
+        if isinstance(rules.circuit, Solver):
+            parts = []
+            for row, (found, name) in enumerate(zip(seen.found, seen.names, strict=True)):
+                with hurried(rules, found, name):
+                    parts.append(labelling.by_solver(rules, logits[[row]], blank[[row]], given))
         else:
-            names = _candidates(self.queries, spec.labels if own else ())
-            scores = [
-                log_q[:, self.queries.index(name)]
-                if name in self.queries
-                else _log_joint(rules, facts, [name, *given]) - total
-                for name in names
-            ]
-            labels = [names[k] for k in torch.stack(scores, 1).argmax(1).tolist()]
-        places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
-        rows = circuit.condition([[*given, label] if label else given for label in places])
-        rows = rows[torch.tensor([places[label] for label in labels], device=facts.device)]
-        symbols = rules.symbols(rules.most_likely(logits, rows)).tolist()
-        values = [name.partition("=")[2] if rules.attributes else name for name in spec.classes]
-        self.labels += labels
-        self.confidence += (circuit.log_prob(facts, rows) - total).exp().tolist()
-        self.symbols += [tuple(values[k] for k in row) for row in symbols]
-        self._probabilities.append(log_q.exp())
-        self._marginals.append(partial(circuit.marginals, facts, evidence))
+            parts = [labelling.by_circuit(rules, logits, blank, given, spec if own else None)]
+        for part in parts:
+            self.labels += part.labels
+            self.confidence += part.confidence.tolist()
+            self._probabilities.append(part.log_queries.exp())
+        evidence = [given] if given else None
+        self._marginals.append(partial(rules.circuit.marginals, rules.facts(logits), evidence))
+
+        symbols = torch.cat([part.symbols for part in parts])
+        each = Clues.of(seen.found, rules, spec.classes, logits, symbols, blank)
+        for clues, gaps in zip(each, seen.blank.tolist(), strict=True):
+            pairs = zip(clues.slots, clues.taken, strict=True)
+            self.symbols.append(tuple(BLANK if gaps[s] and not given else v for s, v in pairs))
+            self.boxes.append(clues.boxes)
+            self.doubtful.append(sorted({clues.slots[group] for group in clues.doubtful()}))
+            self._captions.append(clues.captions)
+        if not given:
+            _warn_of_blanks(seen)
+        if rows := [n for n, clues in enumerate(each) if not clues.certain and clues.doubtful()]:
+            say(f"{some_of(seen.names, rows)}: " + " ".join(each[rows[0]].doubts()))
+
+
+def _warn_of_blanks(seen: Seen) -> None:
+    if rows := seen.blank.any(1).nonzero().flatten().tolist():
+        count = int(seen.blank[rows[0]].sum())
+        say(f"{some_of(seen.names, rows)} has {count} blank slot(s), which may hold anything.")
 
 
 def _table(parts: list[Tensor], columns: tuple[str, ...]) -> "DataFrame":
     from pandas import DataFrame
 
     return DataFrame(torch.cat(parts).numpy(force=True), columns=list(columns))
-
-
-def _log_joint(rules: Rules, facts: Tensor, terms: list[str]) -> Tensor:
-    try:
-        return rules.circuit.log_prob(facts, [terms])
-    except VaelError:  # they exclude each other
-        return torch.full_like(facts[:, 0], -torch.inf)
-
-
-def _candidates(queries: tuple[str, ...], trained: tuple[str, ...]) -> list[str]:
-    """The labels of training, and every other query of their predicates."""
-    predicates = {label.partition("(")[0] for label in trained if label in queries}
-    alike = [query for query in queries if not trained or query.partition("(")[0] in predicates]
-    if not alike and not trained:
-        raise VaelError("The program has no query, so it has no label to predict. Add one.")
-    return list(dict.fromkeys([*trained, *alike]))

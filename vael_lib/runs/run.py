@@ -10,24 +10,27 @@ from torch import Tensor, nn
 
 from vael_lib.devices import pick_device
 from vael_lib.errors import VaelError, did_you_mean
-from vael_lib.files import PACKAGE, damaged
+from vael_lib.files import PACKAGE, damaged, write_atomically
+from vael_lib.finders.base import Finder, Found
 from vael_lib.logic.circuit import Circuit
-from vael_lib.logic.limits import Limits
+from vael_lib.logic.limits import Limits, TooLarge
 from vael_lib.logic.programs import Solver, load_program
 from vael_lib.models import restyle
 from vael_lib.models.build import ModelLike
 from vael_lib.models.model import Model
 from vael_lib.models.rules import Rules
-from vael_lib.models.slots import Slots, join
+from vael_lib.models.slots import Slots
 from vael_lib.models.vael import VAEL
 from vael_lib.randomness import seeded
-from vael_lib.runs import pictures, run_folder
+from vael_lib.runs import clues, pictures, run_folder
+from vael_lib.runs.clues import Clues
+from vael_lib.runs.overlay import overlay
 from vael_lib.runs.progress import say
 from vael_lib.runs.reading import Prediction, Reading
 from vael_lib.runs.rebuild import rebuild
-from vael_lib.runs.sheets import wrap
+from vael_lib.runs.sheets import png
 from vael_lib.tasks.batching import rows_at_once
-from vael_lib.tasks.images import Picture, as_pixels
+from vael_lib.tasks.images import Picture
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -62,7 +65,8 @@ class Run:
             raise VaelError(f"{folder} is unfinished. Finish it with: vael resume {folder}")
         self.metrics: dict[str, Any] = run_folder.read_metrics(folder)
         self._own = model, encoder, decoder
-        self._limits, self._described = limits or self._spec.limits, set[str]()
+        self._limits = limits or self._spec.limits
+        self._described, self._too_large = set[str](), set[str]()  # programs' texts
 
     def __repr__(self) -> str:
         return f"Run({self.folder.name!r})"
@@ -83,6 +87,10 @@ class Run:
         model = rebuild(self.folder, self.config, self._spec, *self._own)
         return model.to(self._device).eval().requires_grad_(False)
 
+    @cached_property
+    def _finder(self) -> Finder:
+        return pictures.finder_of(self.folder, self._spec)
+
     # Drawing
 
     def generate(
@@ -100,6 +108,8 @@ class Run:
         """
         if n < 1 or not 0 <= seed < 2**63:
             raise VaelError(f"n must be 1 or more and seed 0 or more, not {n} and {seed}.")
+        if columns is not None and columns < 0:
+            raise VaelError(f"columns must be 1 or more, not {columns}.")
         model, rules, given = self.model, None, _terms(evidence)
         with seeded(seed):
             if model.can("paint"):
@@ -107,23 +117,32 @@ class Run:
             elif program is not None and model.can("generate"):
                 raise VaelError(f"{model.title} cannot take a program. Use vael or vael-plus.")
             slots = rules.map if rules else self._spec.map
-            style = None if like is None else self._part(like, slots)[0]
-            counts = self._counts(n, len(slots))
-            parts = [part.cpu() for part in model.draw(rules, given, counts, style)]
-        return wrap(join(torch.cat(parts)), self._spec.tile[2], columns or slots.columns)
+            found = None if like is None else self._part(like, self._pixels(like), slots)
+            style = None if found is None else self._style(found)
+            drawn = model.draw(rules, given, self._counts(n, len(slots)), style)
+            tiles = torch.cat([part.cpu() for part in drawn])
+            shown = tiles.flatten(2).amax(2) > 0.5 / 255
+            return self._finder.compose(tiles, shown, columns or slots.columns, found)
 
     def edit(self, image: Picture, evidence: Terms, program: Program = None) -> Tensor:
         """Redraw an image in its own style so that the evidence holds, changing the fewest slots.
 
         A program with more slots than the image continues it. Returns [C, H, W].
         """
-        model = self._vael
+        model, pixels = self._vael, self._pixels(image)
         rules, given = self._drawing_rules(program, evidence)
-        tiles, (rows, columns) = self._part(image, rules.map)
-        if (rows - 1) * columns >= rules.slots or (rows == 1 and columns > rules.slots):
-            raise VaelError(f"The image has {rows * columns} slots, and the program {rules.slots}.")
-        drawn = restyle.edit(model, rules, [given], tiles[:, : rules.slots]).cpu()
-        return wrap(join(drawn), self._spec.tile[2], columns if rows > 1 else rules.map.columns)[0]
+        found = self._part(image, pixels, rules.map)
+        rows, columns = found.grid  # the last of several rows may be filled up with blanks
+        if max(1, rows - 1) * columns > rules.slots or not found.blank[rules.slots :].all():
+            raise VaelError(
+                f"The image has {len(found.tiles)} slots, and the program {rules.slots}."
+            )
+        tiles = found.tiles[None, : rules.slots].to(self._device)
+        blank = (found.blank[: rules.slots] & self._finder.knows_blanks).to(self._device)
+        with clues.hurried(rules, found, pictures.name_of(image)):
+            drawn, changed = restyle.revise(model, rules, [given], tiles, blank)
+        picture = pictures.exact(image, pixels)
+        return found.edited(picture, drawn[0].cpu(), changed[0].cpu(), rules.map)
 
     def complete(
         self,
@@ -132,34 +151,42 @@ class Run:
         program: Program = None,
         missing: Any = None,
         seed: int = 0,
+        read: str | Path | None = None,
     ) -> Tensor:
         """Keep the visible pixels, and draw the rest in the same hand so that the evidence holds.
 
         `missing` lists slots by number or name, or is a mask with an entry for each. By default
-        the blank slots are missing. Returns [C, H, W], at the image's own size.
+        the blank slots are missing. `read` names a .png for what the others were read as, which is
+        written even if they are refused. Returns [C, H, W], at the image's own size.
         """
         if not 0 <= seed < 2**63:
             raise VaelError(f"The seed must be 0 or more, not {seed}.")
-        model = self._vael
+        model, name, pixels = self._vael, pictures.name_of(image), self._pixels(image)
         rules, given = self._drawing_rules(program, evidence)
-        spec, name, pixels = self._spec, pictures.name_of(image), self._pixels(image)
-        grid = pictures.grids(pixels, spec.tile, rules.map, name)[0]
-        tiles = pictures.tiles_of(pixels[None], grid, spec.tile)[:, : rules.slots]
-        gaps = pictures.missing_slots(missing, tiles[0], rules.circuit.layout, rules.slots)
+        found = self._finder.find(pixels, rules.map, name)
+        gaps = found.blank if missing is None else clues.missing_slots(missing, rules, found.grid)
         if not gaps.any():
             say(f"{name} has no blank slot, so nothing is drawn. Name the missing ones.")
-        pictures.warn_if_unusual(tiles[:, ~gaps], spec, [name])
-        with seeded(seed):
-            on_device = tiles.to(self._device), gaps.to(self._device)
-            drawn, seen, taken = restyle.complete(model, rules, given, *on_device)
-        for slot, was, now in zip(*(x.tolist() for x in (rules.slot_of, seen, taken)), strict=True):
-            if was != now and not gaps[slot]:
-                say(
-                    f"Slot {slot} (row {slot // grid[1] + 1}, column {slot % grid[1] + 1}) looks "
-                    f"like {spec.classes[was]}, but the evidence fits best if it is "
-                    f"{spec.classes[now]}, so it is read as that."
+        pictures.warn_if_unusual([found], gaps[None], self._spec, [name])
+
+        tiles, unknown = found.tiles[None].to(self._device), gaps.to(self._device)
+        logits = model.logits(tiles)
+        symbols = rules.symbols(logits)[0]
+        try:
+            with seeded(seed), clues.hurried(rules, found, name):
+                drawn, _, symbols = restyle.complete(model, rules, given, tiles, unknown)
+        finally:
+            [taken] = Clues.of(
+                [found], rules, self._spec.classes, logits, symbols[None], gaps[None]
+            )
+            if read is not None:
+                write_atomically(
+                    Path(read), png(overlay(pixels, found.boxes, taken.captions())[None])
                 )
-        return pictures.paste(image, pixels, grid, drawn[0].cpu(), gaps)
+        taken.require_legible(name)
+        for line in taken.doubts():
+            say(line)
+        return found.put(pictures.exact(image, pixels), drawn[0].cpu(), gaps)
 
     # Reading
 
@@ -173,17 +200,17 @@ class Run:
                 raise VaelError(f"{model.title} cannot take a program or evidence. Use a VAEL run.")
             reading = Reading(spec.labels)
             with seeded(0):
-                for tiles in pictures.batches(images, spec, spec.map):
-                    reading.add_classes(model.predict(tiles.to(self._device)))
+                for seen in pictures.batches(images, self._finder, spec, spec.map):
+                    reading.add_classes(seen, model.predict(seen.tiles.to(self._device)))
         else:
-            rules = model.rules
-            if program is not None:
-                rules = model.bind(load_program(program, self._limits, evidence=[given]))
+            rules = self._rules(program, given)
             heads = tuple(head for group in rules.circuit.groups for head in group)
             reading = Reading(rules.circuit.queries, heads)
-            for tiles in pictures.batches(images, spec, rules.map):
-                logits = model.logits(tiles.to(self._device))
-                reading.add(logits, rules, given, spec, own=program is None)
+            for seen in pictures.batches(images, self._finder, spec, rules.map):
+                if not len(reading) and seen.found[0].certain and not seen.blank.any():
+                    rules = self._compiled(rules, program)
+                logits = model.logits(seen.tiles.to(self._device))
+                reading.add(seen, logits, rules, given, spec, own=program is None)
         if not len(reading):
             raise VaelError("There is no image to read.")
         return reading
@@ -201,18 +228,36 @@ class Run:
             raise VaelError(f"{self.model.title} cannot edit images. Use a vael or vael-plus run.")
         return self.model
 
+    def _rules(self, program: Program, given: list[str]) -> Rules:
+        """With a solver, if the program does not compile quickly."""
+        if program is None:
+            return self.model.rules
+        return self.model.bind(load_program(program, self._limits, True, [given]))
+
+    def _compiled(self, rules: Rules, program: Program) -> Rules:
+        """With a circuit in place of a solver, which gives probabilities, if the limits allow."""
+        source = rules.circuit.source
+        if isinstance(rules.circuit, Solver) and source not in self._too_large:
+            if isinstance(program, Solver):
+                return rules
+            try:
+                return self.model.bind(Circuit(source, self._limits))
+            except TooLarge:
+                self._too_large.add(source)
+        return rules
+
     def _drawing_rules(self, program: Program, evidence: Terms) -> tuple[Rules, list[str]]:
-        """The rules, and all that must hold. The first time, it says where the groups lie."""
-        rules, given = self.model.rules, _terms(evidence)
-        if program is not None:
-            rules = self.model.bind(
-                load_program(program, self._limits, drawing=True, evidence=[given])
-            )
-        if rules.circuit.source == self._spec.program:
+        """The rules, and all that must hold. It says once where a new program's groups lie."""
+        given = _terms(evidence)
+        rules = self._rules(program, given)
+        circuit = rules.circuit
+        if circuit.source == self._spec.program:
             given += _terms(self._spec.constraint)
-        if rules.circuit.source not in self._described:
-            self._described.add(rules.circuit.source)
-            say(rules.map.describe(rules.circuit))
+        elif circuit.source not in self._described:
+            self._described.add(circuit.source)
+            description = rules.map.describe(circuit)
+            if rules.map != self._spec.map or "Warning" in description:
+                say(description)
         return rules, given
 
     def _counts(self, n: int, slots: int) -> list[int]:
@@ -224,27 +269,35 @@ class Run:
         return [min(size, n - start) for start in range(0, n, size)]
 
     def _pixels(self, image: Picture) -> Tensor:
-        return as_pixels(image, self._spec.tile[0])
+        return pictures.pixels_for(self._finder, image)
 
-    def _part(self, image: Picture, slots: Slots) -> tuple[Tensor, pictures.Grid]:
-        """The tiles [1, slots, C, H, W] of a picture that may have any number, and their grid.
+    def _part(self, image: Picture, pixels: Tensor, slots: Slots) -> Found:
+        """The slots of a picture that may have any number, if the model takes any.
 
         A square may be one large slot or a board of them: the cut that redraws best wins.
         """
-        pixels, tile, free = self._pixels(image), self._spec.tile, self.model.view.any_slots
-        grids = pictures.grids(pixels, tile, slots, pictures.name_of(image), part=free)
-        cuts = [pictures.tiles_of(pixels[None], grid, tile).to(self._device) for grid in grids]
-        best = min(range(len(cuts)), key=lambda k: self._misfit(cuts[k])) if free else 0
-        return cuts[best] if free else cuts[best][:, : len(slots)], grids[best]
+        name = pictures.name_of(image)
+        if not self.model.view.any_slots:
+            return self._finder.find(pixels, slots, name)
+        guesses = self._finder.guesses(pixels, slots, name)
+        return min(guesses, key=self._misfit) if len(guesses) > 1 else guesses[0]
 
-    def _misfit(self, tiles: Tensor) -> float:
+    def _style(self, found: Found) -> Tensor:
+        """The tiles [1, slots, C, H, W] to imitate: those that show something, if it may pick."""
+        tiles, count = found.tiles, len(found.boxes)
+        if self.model.view.any_slots and count:
+            blank = found.blank[:count] & self._finder.knows_blanks
+            tiles = tiles[:count] if blank.all() else tiles[:count][~blank]
+        return tiles[None].to(self._device)
+
+    def _misfit(self, found: Found) -> float:
         """The share of the tiles' contrast that the model cannot redraw."""
-        model = self._vael
+        model, tiles = self._vael, found.tiles[None].to(self._device)
         logits, z = model.read(tiles)
         world = (logits == logits.amax(2, keepdim=True)).float()
-        error = (model.decode(z, world).sigmoid() - tiles).square().mean((2, 3, 4))
-        contrast = tiles.var((2, 3, 4))
-        return float(error[contrast > pictures.BLANK**2].sum() / contrast.sum().clamp(min=1e-9))
+        error = (model.decode(z, world).sigmoid() - tiles).square().mean((2, 3, 4))[0].cpu()
+        contrast = found.tiles.var((1, 2, 3))
+        return float(error[~found.blank].sum() / contrast.sum().clamp(min=1e-9))
 
 
 def load(

@@ -10,9 +10,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vael_lib.files import write_atomically
+from vael_lib.finders.tiles import GAP
 from vael_lib.models.slots import join
-
-GAP = 4  # pixels between the images of a sheet
 
 
 def wrap(images: Tensor, slot_width: int, columns: int | None) -> Tensor:

@@ -1,4 +1,4 @@
-"""Images as people save and hold them, read into tensors and cut into tiles."""
+"""Images as people save and hold them, read into tensors."""
 
 import warnings
 from pathlib import Path
@@ -42,7 +42,10 @@ def as_array(image: Picture, channels: int | None = None) -> np.ndarray:
             "An image is a path, a PIL image, or a tensor or numpy array of numbers, "
             f"not {getattr(image, 'dtype', type(image).__name__)}."
         )
-    pixels = _to_bytes(_channels_first(image))
+    planes = _channels_first(image)
+    if planes[0].size > MAX_PIXELS:
+        raise VaelError(f"The image has more than {MAX_PIXELS:,} pixels. Scale it down.")
+    pixels = _to_bytes(planes)
     if len(pixels) in ((1, 3) if channels is None else (channels,)):
         return pixels
     plain = pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)
@@ -71,29 +74,6 @@ def read_image(path: str | Path, channels: int | None = None) -> Tensor:
     except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:  # all Pillow's
         raise VaelError(f"{path} cannot be read ({error}). Save it again.") from error
     return torch.from_numpy(_to_array(image, channels))
-
-
-def cut_tiles(image: Tensor, slots: int, size: tuple[int, int], rows: int = 1) -> Tensor:
-    """uint8 [..., C, H, W] -> [..., slots, C, *size], in reading order, each scaled on its own."""
-    return torch.from_numpy(cut_array(image.numpy(), slots, size, rows))
-
-
-def cut_array(image: np.ndarray, slots: int, size: tuple[int, int], rows: int) -> np.ndarray:
-    *batch, channels, height, width = image.shape
-    columns = slots // rows
-    for length, way, parts in (width, "wide", columns), (height, "high", rows):
-        if length % parts:
-            raise VaelError(
-                f"An image {length} pixels {way} cannot be cut into {parts} equal slots. "
-                f"Crop or pad it to a multiple of {parts}, or mend the program's layout."
-            )
-    cell = height // rows, width // columns
-    grid = image.reshape(-1, channels, rows, cell[0], columns, cell[1])
-    planes = grid.transpose(0, 2, 4, 1, 3, 5).copy().reshape(-1, *cell)
-    if cell != size:
-        scaled = (Image.fromarray(p).resize(size[::-1], Image.Resampling.HAMMING) for p in planes)
-        planes = np.array([np.asarray(plane) for plane in scaled], dtype=np.uint8)
-    return planes.reshape(*batch, slots, channels, *size)
 
 
 def _channels_first(array: np.ndarray) -> np.ndarray:

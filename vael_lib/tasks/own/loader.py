@@ -11,9 +11,10 @@ from torch import Tensor
 from tqdm import tqdm
 
 from vael_lib.errors import VaelError
+from vael_lib.finders.tiles import cut_array
 from vael_lib.logic import text
 from vael_lib.models.slots import Slots
-from vael_lib.tasks.images import Picture, as_array, cut_array
+from vael_lib.tasks.images import Picture, as_array
 from vael_lib.tasks.own.labels import Meaning
 from vael_lib.tasks.own.messages import Problems, listed, tell
 from vael_lib.tasks.own.scene import Scene

@@ -1,0 +1,181 @@
+"""Symbols that stand in rows, with no grid around them: which ink is whose, and what is blank."""
+
+from itertools import combinations, pairwise
+
+import numpy as np
+
+from vael_lib.finders import page as pages
+from vael_lib.finders.base import Grid
+from vael_lib.finders.blots import Blot, Ink
+from vael_lib.finders.page import Place, Places
+
+# Lengths are shares of the usual symbol's height.
+WHOLE = 0.7  # a lower blot may be a piece of a symbol
+SPECK = 0.35  # a lower one that belongs to none is a speck, or a dash that marks a blank
+NEAR = 0.25  # the widest gap inside a symbol
+WIDEST = 1.2  # a wider blot may be two symbols that touch
+
+
+class Writing:
+    """The `symbols` of a page, and the `gaps` that a dash or an empty box keeps free."""
+
+    def __init__(self, ink: Ink) -> None:
+        self.ink = ink
+        blots, boxes = _unboxed(ink.blots)
+        self.height = _usual_height(blots) if blots else min(ink.dark.shape) / 2
+        blots = _joined(blots, self.height)
+        self.symbols = [blot for blot in blots if blot.height >= SPECK * self.height]
+        dashes = [b for b in blots if b not in self.symbols and b.width > self.height / 2]
+        self.gaps = [box.centre for box in boxes]
+        self.gaps += [dash.centre - [0, 0.6 * self.height] for dash in dashes]
+
+    def as_written(self) -> Places:
+        """A place for each symbol and each gap, in the rows that they form."""
+        return self._places(self.symbols, self.gaps)
+
+    def fitted(self, grid: Grid) -> Places | None:
+        """Places for so many rows and columns, if the ink can be seen as that."""
+        count = grid[0] * grid[1]
+        symbols = _cut_apart(_fewer(self.symbols, count, self.height), count, self.height)
+        if len(symbols) == count:
+            return self._places(symbols, [])
+        if len(symbols) + len(self.gaps) == count:
+            return self._places(symbols, self.gaps)
+        return self._spaced(symbols, grid) if len(symbols) < count else None
+
+    def _places(self, symbols: list[Blot], gaps: list[np.ndarray]) -> Places:
+        blots: list[Blot | None] = [*symbols, *[None] * len(gaps)]
+        centres = [*(symbol.centre for symbol in symbols), *gaps]
+        rows = _in_rows(np.array(centres).reshape(-1, 2), self.height)
+        return [self._row([blots[n] for n in row], [centres[n] for n in row]) for row in rows]
+
+    def _spaced(self, symbols: list[Blot], grid: Grid) -> Places | None:
+        """Evenly spaced places, of which those without ink are blank."""
+        centres = np.array([symbol.centre for symbol in symbols]).reshape(-1, 2)
+        (rows, columns), (height, width) = grid, self.ink.dark.shape
+        fills = abs(width / columns / (height / rows) - 1) < 0.1
+        xs = _lattice(centres[:, 0], columns, width, self.height, fills)
+        ys = _lattice(centres[:, 1], rows, height, self.height, fills)
+        cells = {
+            (np.abs(ys - y).argmin(), np.abs(xs - x).argmin()): symbol
+            for (x, y), symbol in zip(centres, symbols, strict=True)
+        }
+        if len(cells) < len(symbols):
+            return None
+        return [
+            self._row([cells.get((r, c)) for c in range(columns)], [np.array([x, y]) for x in xs])
+            for r, y in enumerate(ys)
+        ]
+
+    def _row(self, blots: list[Blot | None], centres: list[np.ndarray]) -> list[Place]:
+        """A new symbol may be as high as the old one, and as wide as its neighbours leave room."""
+        places = []
+        for n, (blot, centre) in enumerate(zip(blots, centres, strict=True)):
+            x, y = blot.centre if blot else centre
+            room = [2 * np.abs(b.box[[0, 2]] - x).min() for b in blots if b and b is not blot]
+            room += [abs(other[0] - x) for k, other in enumerate(centres) if k != n]
+            high = blot.height if blot else self.height
+            wide = max(0.9 * min([high, *room]), blot.width if blot else 1)
+            box = np.array([x - wide / 2, y - high / 2, x + wide / 2, y + high / 2])
+            frame = pages.quad_of(*box) * self.ink.page.to_picture
+            bounds = pages.quad_of(*box + np.array([-3, -3, 3, 3])) * self.ink.page.to_picture
+            places.append(Place(self.ink.mark(blot) if blot else None, frame, bounds))
+        return places
+
+
+def _usual_height(blots: list[Blot]) -> float:
+    """That of the blots with most ink, which specks do not sway."""
+    most = max(len(blot.points) for blot in blots)
+    heights = [blot.height for blot in blots if len(blot.points) > 0.15 * most]
+    return float(np.percentile(heights, 70))
+
+
+def _unboxed(blots: list[Blot]) -> tuple[list[Blot], list[Blot]]:
+    """The blots without the boxes that are drawn around some, and the boxes that stand empty."""
+    large = [blot for blot in blots if blot.height > 0.1 * max(b.height for b in blots)]
+    full = [box for box in large if any(_is_boxed(blot, box) for blot in large)]
+    empty = [
+        blot
+        for blot in large
+        if blot not in full
+        and any(np.allclose([blot.width, blot.height], [b.width, b.height], 0.15) for b in full)
+    ]
+    return [blot for blot in blots if blot not in full and blot not in empty], empty
+
+
+def _is_boxed(blot: Blot, box: Blot) -> bool:
+    return blot.height > 0.25 * min(box.height, box.width) and box.encloses(blot)
+
+
+def _joined(blots: list[Blot], height: float) -> list[Blot]:
+    """Give each piece, such as the loose bar of a 5, to the nearest blot that has room for it."""
+    joined: list[Blot] = []
+    for blot in sorted(blots, key=lambda blot: -blot.height):
+        if joined and blot.height < WHOLE * height:
+            gaps = blot.gaps(joined)
+            nearest = int(gaps.argmin())
+            both = joined[nearest] + blot
+            overlap = both.width < joined[nearest].width + blot.width
+            if gaps[nearest] < NEAR * height and both.height < 1.6 * height and overlap:
+                joined[nearest] = both
+                continue
+        joined.append(blot)
+    return joined
+
+
+def _fewer(symbols: list[Blot], count: int, height: float) -> list[Blot]:
+    """Toward `count`: join the halves of broken symbols, then leave out signs such as + and =."""
+    symbols = list(symbols)
+    while count < len(symbols) <= 2 * count + 2:
+        pairs = [(a.gaps([b])[0], a, b) for a, b in combinations(symbols, 2) if _are_halves(a, b)]
+        if not pairs:
+            break
+        _, first, second = min(pairs, key=lambda pair: pair[0])
+        symbols = [*(s for s in symbols if s not in (first, second)), first + second]
+    tall = [symbol for symbol in symbols if symbol.height >= WHOLE * height]
+    return tall if len(tall) == count else symbols
+
+
+def _are_halves(first: Blot, second: Blot) -> bool:
+    width, height = np.maximum(first.box, second.box)[2:] - np.minimum(first.box, second.box)[:2]
+    side_by_side = min(first.height, second.height) > 0.85 * height
+    return width <= height and first.gaps([second])[0] < (0.08 if side_by_side else NEAR) * height
+
+
+def _cut_apart(symbols: list[Blot], count: int, height: float) -> list[Blot]:
+    """Toward `count`: cut a blot that is too wide for one symbol, where it has least ink."""
+    symbols = list(symbols)
+    while 0 < len(symbols) < count:
+        blot = max(symbols, key=lambda symbol: symbol.width)
+        if blot.width < WIDEST * max(height, blot.height):
+            break
+        parts = max(2, round(blot.width / (0.75 * blot.height)))
+        x = blot.points[:, 0] - blot.box[0]
+        first, last = (round(share * blot.width / parts) for share in (0.65, 1.35))
+        cut = first + np.bincount(x)[first:last].argmin()
+        symbols.remove(blot)
+        symbols += [Blot(blot.points[x < cut]), Blot(blot.points[x >= cut])]
+    return symbols
+
+
+def _in_rows(centres: np.ndarray, height: float) -> list[list[int]]:
+    """The centres' numbers in reading order. If none stands above another, they form one row."""
+    across, down = centres[:, 0].argsort().tolist(), centres[:, 1].argsort().tolist()
+    if all(centres[b, 0] - centres[a, 0] > 0.3 * height for a, b in pairwise(across)):
+        return [across]
+    breaks = np.flatnonzero(np.diff(centres[down, 1]) > 0.5 * height) + 1
+    return [sorted(row.tolist(), key=across.index) for row in np.split(np.array(down), breaks)]
+
+
+def _lattice(at: np.ndarray, count: int, length: int, height: float, fills: bool) -> np.ndarray:
+    """The middles of `count` evenly spaced places along one side, of which some are `at`.
+
+    They span that side if the places `fill` the picture, or if the ink does not reach both ends.
+    """
+    if len(at) and count == 1:
+        return np.array([np.median(at)])
+    if len(at) and not fills and (pitch := np.ptp(at) / (count - 1)) > 0.6 * height:
+        steps = (at - at.min()) / pitch
+        if np.abs(steps - steps.round()).max() < 0.3:
+            return at.min() + pitch * np.arange(count)
+    return (np.arange(count) + 0.5) * length / count

@@ -1,0 +1,152 @@
+"""Finding a ruled grid in a picture, which may be tilted, seen at an angle, or slightly bent.
+
+Points are (x, y), with a pixel's centre at whole numbers.
+"""
+
+import numpy as np
+from scipy import ndimage, signal
+from skimage.transform import ProjectiveTransform, warp
+
+FAINTEST = 0.05  # the share of the paper's light that a grid's main lines must take away
+FAINTEST_RIDGE = 0.012  # the same for its other lines, once their direction is known
+COVERAGE = 0.55  # the share of its length over which a line must show
+SMALLEST_CELL = 10  # pixels
+MAX_SLOPE = 0.5
+CANDIDATES = 3  # how many of the largest figures are tried
+
+
+def find_grid(light: np.ndarray) -> np.ndarray | None:
+    """The crossings [rows + 1, columns + 1, 2] of the largest grid of dark lines, if any."""
+    light = ndimage.gaussian_filter(light, 0.8)
+    paper = ndimage.grey_closing(light, max(9, max(light.shape) // 35), mode="nearest")
+    dark = 1 - light / np.maximum(paper, 0.02)
+    labels, _ = ndimage.label(dark > max(FAINTEST, 2 * np.median(dark)), np.ones((3, 3)))
+    boxes = dict(enumerate(ndimage.find_objects(labels), 1))
+    grids = []
+    for label in sorted(boxes, key=lambda label: -labels[boxes[label]].size)[:CANDIDATES]:
+        if min(labels[boxes[label]].shape) >= SMALLEST_CELL:
+            grids.append(_grid_of(np.argwhere(labels == label)[:, ::-1], dark))
+    return max((grid for grid in grids if grid is not None), key=np.size, default=None)
+
+
+def _grid_of(points: np.ndarray, dark: np.ndarray) -> np.ndarray | None:
+    """The grid that a connected figure forms."""
+    to_picture, shape = _straightening(points[:: max(1, len(points) // 2500)])
+    straight = warp(dark, to_picture, output_shape=shape, order=1)
+    across, down = _ridges(straight), _ridges(straight.T)
+    shows_across, shows_down = _joined(_on_a_line(across), _on_a_line(down))
+    ys, xs = _even_lines(shows_across), _even_lines(shows_down)
+    if not len(ys) or not len(xs):
+        return None
+    ys, xs = _crossed(ys, xs, shows_down), _crossed(xs, ys, shows_across)
+    if len(ys) < 2 or len(xs) < 2:
+        return None
+    crossings = np.stack([_bent(xs, ys, down).T, _bent(ys, xs, across)], 2)
+    return to_picture(crossings.reshape(-1, 2)).reshape(crossings.shape)
+
+
+def _straightening(points: np.ndarray) -> tuple[ProjectiveTransform, tuple[int, int]]:
+    """A view in which the figure's lines are level and upright: its map to the picture and size."""
+    centre = points.mean(0)
+    x, y = (points - centre).T
+    (slope_x, fan_x), (slope_y, fan_y) = _family(x, y), _family(y, x)
+    vanishing = np.array([[1, slope_y, 0], [slope_x, 1, 0], [-fan_x, -fan_y, 1]])
+    centred = ProjectiveTransform(vanishing) + _shift(centre)
+    straight = centred.inverse(points)
+    margin = 0.03 * np.ptp(straight, axis=0).min() + 4
+    width, height = (np.ptp(straight, axis=0) + 2 * margin).astype(int)
+    return _shift(straight.min(0) - margin) + centred, (height, width)
+
+
+def _shift(offset: np.ndarray) -> ProjectiveTransform:
+    return ProjectiveTransform(np.array([[1, 0, offset[0]], [0, 1, offset[1]], [0, 0, 1]]))
+
+
+def _family(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+    """The `slope` and `fan` of the lines y = slope x + c (1 + fan x) that gather most points."""
+    size = max(np.ptp(x), np.ptp(y))
+    width = max(1.5, min(np.ptp(x), np.ptp(y)) / 150)
+
+    def sharpness(line: tuple[float, float]) -> float:
+        slope, fan = line
+        bins = ((y - slope * x) / (1 + fan * x) / width).round().astype(int)
+        return np.square(np.bincount(bins - bins.min())).sum()
+
+    rough, _ = max(
+        ((slope, 0.0) for slope in np.linspace(-MAX_SLOPE, MAX_SLOPE, 81)), key=sharpness
+    )
+    slopes, fans = rough + np.linspace(-0.06, 0.06, 21), np.linspace(-0.36, 0.36, 25) / size
+    return max(((slope, fan) for slope in slopes for fan in sorted(fans, key=abs)), key=sharpness)
+
+
+def _ridges(dark: np.ndarray) -> np.ndarray:
+    """How much darker each pixel is than those above and below, along a short level stroke."""
+    side = min(dark.shape)
+    smooth = ndimage.uniform_filter1d(dark, max(3, side // 40), axis=1)
+    return ndimage.white_tophat(smooth, (max(9, max(dark.shape) // 30), 1))
+
+
+def _on_a_line(ridges: np.ndarray) -> np.ndarray:
+    """Where a level line passes nearby."""
+    side = min(ridges.shape)
+    strong = ridges > max(FAINTEST_RIDGE, 0.06 * np.percentile(ridges, 99))
+    crest = strong & (ridges == ndimage.maximum_filter1d(ridges, max(5, side // 60), axis=0))
+    near = ndimage.maximum_filter(crest, max(3, side // 60) | 1)
+    return ndimage.grey_opening(near, (1, side // 6 + 1))
+
+
+def _joined(across: np.ndarray, down: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Keep the lines of the largest mesh. A symbol's straight strokes do not belong to it."""
+    labels, _ = ndimage.label(across | down.T)
+    mesh = labels == np.bincount(labels[labels > 0], minlength=2)[1:].argmax() + 1
+    return across & mesh, down & mesh.T
+
+
+def _even_lines(shows: np.ndarray) -> np.ndarray:
+    """The heights of the longest run of evenly spaced lines, with one more beyond either end."""
+    coverage = shows.mean(1)
+    smooth = ndimage.gaussian_filter1d(coverage, 1.5)
+    peaks, _ = signal.find_peaks(smooth, distance=max(SMALLEST_CELL, min(shows.shape) // 30))
+    peaks = peaks[coverage[peaks] > COVERAGE]
+    if len(peaks) < 2:
+        return np.array([])
+    runs = [_run(peaks[n:], pitch) for pitch in set(np.diff(peaks)) for n in range(len(peaks))]
+    run = max(runs, key=lambda run: np.isin(run, peaks).sum() - 0.3 * len(run))
+    pitch = np.diff(run).mean()
+    return np.array([run[0] - pitch, *run, run[-1] + pitch])
+
+
+def _run(peaks: np.ndarray, pitch: float) -> list[float]:
+    """The peaks that follow the first at about that pitch. Lines too faint to show are added."""
+    run = [peaks[0]]
+    for peak in peaks[1:]:
+        steps = (peak - run[-1]) / pitch
+        if 1 <= round(steps) <= 3 and abs(steps - round(steps)) < 0.25:
+            run += list(np.linspace(run[-1], peak, round(steps) + 1)[1:])
+    return run
+
+
+def _crossed(ys: np.ndarray, xs: np.ndarray, shows_down: np.ndarray) -> np.ndarray:
+    """Those of the level lines that bound rows of cells, as upright lines run between them.
+
+    So a grid needs no outer frame, and what is printed beside it does not count.
+    """
+    upright = shows_down[xs[1:-1].astype(int)].mean(0)
+    shares = [
+        upright[max(0, top) : max(0, bottom)].sum() / (bottom - top)
+        for top, bottom in zip(ys[:-1].astype(int), ys[1:].astype(int), strict=True)
+    ]
+    rows = np.flatnonzero(np.array(shares) > max(COVERAGE, 0.8 * np.median(shares)))
+    return ys[rows[0] : rows[-1] + 2] if len(rows) else ys[:0]
+
+
+def _bent(ys: np.ndarray, xs: np.ndarray, ridges: np.ndarray) -> np.ndarray:
+    """The height [ys, xs] of each level line where it meets each upright one."""
+    pitch = np.diff(ys).mean()
+    offsets = np.arange(-int(pitch / 5), int(pitch / 5) + 1)
+    smooth = ndimage.uniform_filter1d(ridges, int(np.diff(xs).mean()), axis=1)
+    inside = xs.clip(0, ridges.shape[1] - 1)
+    places = np.broadcast_arrays(ys[:, None, None] + offsets, inside[None, :, None])
+    profiles = ndimage.map_coordinates(smooth, places, order=1)  # [ys, xs, offsets]
+    shifts = np.where(profiles.max(2) > FAINTEST_RIDGE, offsets[profiles.argmax(2)], 0)
+    return ys[:, None] + ndimage.median_filter(shifts, (1, 3), mode="nearest")
