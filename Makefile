@@ -13,8 +13,8 @@ reproduce: setup  ## train everything and run every notebook, into out/
 figures: setup  ## redraw Figures 10 to 15 from the shipped models, into out/
 	$(BIN)/vael reproduce --pretrained --only 06,07,08,09,10 $(ARGS)
 
-lab: setup
-	$(BIN)/jupyter lab notebooks
+lab: setup  ## JupyterLab on the whole checkout, so that the notebooks' links to docs/ open
+	$(BIN)/jupyter lab --FileContentsManager.preferred_dir=notebooks $(ARGS)
 
 setup: $(READY)
 

@@ -1,9 +1,12 @@
 """The explorer's widgets, driven without a browser."""
 
+import html
+
 import pytest
 
 import vael_lib
 from vael_lib.study.explorer import Board, Editor
+from vael_lib.tasks.task import program
 
 
 @pytest.fixture(scope="module")
@@ -21,6 +24,42 @@ def test_leftover_evidence_gives_way_to_a_query_of_the_new_program(editor):
     editor.button.click()
     assert editor.drawn_for == editor.evidence.value == "product(0)"
     assert "Drawn for product(0)" in editor.message.value
+
+
+def draw(editor, right, wrong):
+    """Press Draw on the first program with one change, and return the message."""
+    editor.text.value = program("multiplication").replace(right, wrong)
+    editor.button.click()
+    return html.unescape(editor.message.value)
+
+
+@pytest.mark.parametrize("slip", [("query", "qeury"), ("A * B", "A - B")], ids=["none", "other"])
+def test_the_evidence_comes_back_with_its_query(editor, slip):
+    draw(editor, *slip)
+    assert "Drawn for product(24)" in draw(editor, "", "")
+
+
+def test_a_slip_is_named_each_time_beside_the_impossible_evidence(editor):
+    editor.text.value = program("multiplication") + "ok :- digit(0, A), digit(1, B), A + B = 10.\n"
+    editor.evidence.value = "ok"
+    for _ in range(2):
+        editor.button.click()
+        assert "Line 7 has A+B = 10" in editor.message.value
+        assert "ok is impossible" in editor.message.value
+
+
+def test_the_advice_on_a_limit_fits_the_editor(digits, tmp_path):
+    editor = Editor(digits, count=2, out=tmp_path, limits=vael_lib.Limits(source_bytes=10))
+    assert "Editor(..., limits=vael_lib.Limits(source_bytes=40))." in editor.message.value
+    assert "--limit" not in editor.message.value
+
+
+def test_an_interrupt_ends_the_work(editor, monkeypatch):
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(editor.run, "generate", interrupted)
+    assert "Interrupted" in draw(editor, "", "") and not editor.button.disabled
 
 
 def test_impossible_evidence_leaves_the_images_with_their_own_title(editor):

@@ -141,6 +141,8 @@ def _run(request: str, limits: Limits) -> bytes:
     child = subprocess.run(command, input=request.encode(), capture_output=True, env=environment)
     if child.returncode == 0:
         return child.stdout
+    if -child.returncode == signal.SIGINT:  # it reached the child alone, as in a widget's thread
+        raise KeyboardInterrupt
     log = child.stderr.decode(errors="replace").strip()
     stage = "Compiling" if COMPILING in log else "Grounding"
     kind = TooLarge if COMPILING in log else VaelError

@@ -16,7 +16,7 @@ LINES_ON_A_PAGE = 40
 LONGEST_WORD = 12.0  # a longer word may break anywhere
 TEXT_COLUMN = 8.0  # the least that a column of sentences gets
 
-_BROAD = set("mw%&@+=<>±≥≤≈→←")
+_WIDTHS = dict.fromkeys("mw%&@+=<>±≥≤≈→←", 0.8) | dict.fromkeys(" .,:;-il", 0.34)
 _ESCAPES = (
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
     | {sign: f"${sign}$" for sign in "<>|"}
@@ -73,7 +73,7 @@ def _breakable(text: str) -> str:
 
 def _width(text: str) -> float:
     """A generous estimate."""
-    return sum(0.8 if sign.isupper() or sign in _BROAD else 0.5 for sign in text)
+    return sum(0.8 if sign.isupper() else _WIDTHS.get(sign, 0.5) for sign in text)
 
 
 def _least_width(column: Sequence[str]) -> float:

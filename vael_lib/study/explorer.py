@@ -2,6 +2,7 @@
 
 import html
 import io
+import re
 from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
 from itertools import count as numbers
@@ -15,17 +16,24 @@ from vael_lib.files import out_dir, write_atomically
 from vael_lib.logic.circuit import Circuit
 from vael_lib.logic.limits import Limits
 from vael_lib.logic.programs import Solver, load_program
+from vael_lib.logic.text import say_once
 from vael_lib.runs.run import Run
 from vael_lib.runs.sheets import png
 from vael_lib.tasks.task import program
 
 PATIENCE = Limits(seconds=10)  # an endless program should not freeze the page for long
+_RAISE_A_LIMIT = re.compile(r"give --limit .*?, or (limits=)(Limits\(.*?\)) in Python")
 ARROWS = {"left": "←", "up": "↑", "down": "↓", "right": "→"}
 START, TARGET = 6, 2  # cells of the board
 STYLE = """<style>
 .vael-editor textarea, .vael-lines { font: 13px/18px monospace !important; white-space: pre }
 .vael-lines { padding-top: 5px; width: 3ch; text-align: right; opacity: 0.6 }
 </style>"""
+
+
+def _row(*children: widgets.Widget) -> widgets.HBox:
+    """In a narrow window it wraps. Otherwise its buttons would shrink, and lose their words."""
+    return widgets.HBox(children, layout={"flex_flow": "wrap"})
 
 
 class Panel(widgets.VBox):
@@ -35,7 +43,7 @@ class Panel(widgets.VBox):
         """What a static page shows in place of the widget."""
         return f"[{type(self).__name__}: run the notebook to use it]"
 
-    def say(self, text: str, error: bool = False) -> None:
+    def report(self, text: str, error: bool = False) -> None:
         colour = "var(--jp-error-color1, red)" if error else "inherit"
         style = f"color: {colour}; white-space: pre-wrap; overflow-wrap: anywhere; line-height: 1.4"
         self.message.value = f'<div role="status" style="{style}">{html.escape(text)}</div>'
@@ -47,8 +55,13 @@ class Editor(Panel):
     The text is kept in `explorer/draft.pl` under `out`, so the next editor starts with it.
     """
 
-    def __init__(self, run: Run, count: int = 16, out: str | Path | None = None) -> None:
-        self.run, self.count, self.seed = run, count, 0
+    def __init__(
+        self, run: Run, count: int = 16, out: str | Path | None = None, limits: Limits = PATIENCE
+    ) -> None:
+        self.run, self.count, self.limits, self.seed = run, count, limits, 0
+        self._chosen = ""  # the evidence that the user gave last
+        self._stand_in: str | None = None  # the query that the editor put in its place
+        self._earlier_queries: set[str] = set()
         self.draft = out_dir(out) / "explorer" / "draft.pl"
         self.circuit: Circuit | Solver | None = None
         self.images, self.drawn_for = torch.empty(0), ""  # the last success, and its evidence
@@ -61,7 +74,7 @@ class Editor(Panel):
         self.picture.layout = {"max_width": "100%", "align_self": "flex-start"}
         self.button = widgets.Button(description="Draw", button_style="primary")
         save = widgets.Button(description="Save program")
-        controls = widgets.HBox([self.evidence, self.button, save, widgets.HTML(STYLE)])
+        controls = _row(self.evidence, self.button, save, widgets.HTML(STYLE))
         super().__init__(
             [widgets.HBox([self.lines, self.text]), controls, self.message, self.picture]
         )
@@ -82,18 +95,28 @@ class Editor(Panel):
         if self.button.disabled:  # a change of evidence that this very call has made
             return
         self.button.disabled = True
-        self.say("Working…")
+        self.report("Working…")
+        say_once.cache_clear()  # each message replaces the last, so its warnings must come again
+        notes = io.StringIO()
         try:
-            with redirect_stdout(io.StringIO()) as notes, redirect_stderr(notes):
+            with redirect_stdout(notes), redirect_stderr(notes):
                 self._compile()
                 evidence = self.evidence.value
                 images = self.run.generate(self.circuit, evidence, self.count, self.seed)
         except VaelError as error:
-            self.say(str(error), error=True)
+            message = _RAISE_A_LIMIT.sub(
+                r"run this cell with Editor(..., \1vael_lib.\2)", str(error)
+            )
+            self.report(notes.getvalue() + message, error=True)
+        except KeyboardInterrupt:
+            self.report("Interrupted. Press Draw to try again.", error=True)
+        except Exception as error:  # a notebook hides the traceback of a widget
+            self.report(f"{type(error).__name__}: {error}", error=True)
+            raise
         else:
             self.images, self.drawn_for, self.seed = images, evidence, self.seed + 1
             self.picture.value = png(images, max(1, 480 // images.shape[3]), zoom=2)
-            self.say(f"Drawn for {evidence or 'any world'}.\n{notes.getvalue()}".strip())
+            self.report(f"Drawn for {evidence or 'any world'}.\n{notes.getvalue()}".strip())
         finally:
             self.button.disabled = False
 
@@ -101,17 +124,22 @@ class Editor(Panel):
         """Write the program to a new file."""
         paths = (self.draft.with_name(f"program-{n}.pl") for n in numbers(1))
         write_atomically(path := next(p for p in paths if not p.exists()), self.text.value)
-        self.say(f"Saved as {path}")
+        self.report(f"Saved as {path}")
         return path
 
     def _compile(self) -> None:
-        """Evidence that was left over from another program gives way to a query of this one."""
-        before = self.circuit
-        if before is None or before.source != self.text.value:
-            self.circuit = load_program(self.text.value, PATIENCE, drawing=True)
-            self.evidence.options = queries = self.circuit.queries
-            if before and self.evidence.value in set(before.queries) - set(queries):
-                self.evidence.value = queries[len(queries) // 2] if queries else ""
+        """Load the program, which is cached, and settle the evidence.
+
+        A query of an earlier program gives way to one of this program, and comes back if it can.
+        """
+        if self.evidence.value != self._stand_in:
+            self._chosen = self.evidence.value
+        self.circuit = load_program(self.text.value, self.limits, drawing=True)
+        self.evidence.options = queries = self.circuit.queries
+        left_over = self._chosen in self._earlier_queries and self._chosen not in queries
+        self._stand_in = queries[len(queries) // 2] if left_over and queries else None
+        self.evidence.value = self._stand_in or self._chosen
+        self._earlier_queries.update(queries)
 
     def _number_lines(self, _event: object = None) -> None:
         count = self.text.value.count("\n") + 1
@@ -137,8 +165,8 @@ class Board(Panel):
             f"<pre style='line-height: 1.4'>The cells:  0 1 2   The target is in cell {TARGET}.\n"
             "            3 4 5\n            6 7 8</pre>"
         )
-        controls = widgets.VBox([widgets.HBox(arrows), fresh, key, self.message])
-        super().__init__([widgets.HBox([self.picture, controls], layout={"flex_flow": "wrap"})])
+        controls = widgets.VBox([_row(*arrows), fresh, key, self.message])
+        super().__init__([_row(self.picture, controls)])
         self.restart()
 
     def restart(self, _event: object = None) -> None:
@@ -153,7 +181,7 @@ class Board(Panel):
             world = self.rules.worlds(f"at(0, {self.cell}), move({move})")
         except VaelError:
             self.status = f"no move {move} from cell {self.cell}"
-            self.say(f"Refused: there is {self.status}. The agent stays there.", error=True)
+            self.report(f"Refused: there is {self.status}. The agent stays there.", error=True)
         else:
             self._show(int(world.view(2, -1)[1].argmax()), f"The agent moved {move}, and is")
 
@@ -161,4 +189,5 @@ class Board(Panel):
         self.cell, self.status = cell, f"in cell {cell}"
         self.frame = self.run.edit(self.start, f"at(1, {cell})").chunk(2, dim=2)[1]
         self.picture.value = png(self.frame[None], zoom=3)
-        self.say(f"{event} {self.status}." + " It has reached the target!" * (cell == TARGET))
+        praise = " It has reached the target!" if cell == TARGET else ""
+        self.report(f"{event} {self.status}.{praise}")

@@ -151,16 +151,22 @@ def _each_class(model: Model, across: int, count: int = 2) -> list[Panel]:
         columns.append(model.paint(rules, rules.world(symbols))[:, rules.slot_of[group]])
     across = min(across + 1, 16)
     columns += [torch.ones_like(columns[0])] * (-len(names) % across)
-    captions = [fill(name.split("=")[-1], 10) for name in names]
+    captions = [fill(value, 10) for value in _values(model)[: len(names)]]
     return [
         ("Each class" * (n == 0), {"": part}, captions[n * across : (n + 1) * across])
         for n, part in enumerate(torch.stack(columns, 1).split(across, 1))
     ]
 
 
+def _values(model: Model) -> list[str]:
+    """The classes without their attributes' names: "colour=red" is "red", and '<=' stays."""
+    classes = model.spec.classes
+    return [name.partition("=")[2] if model.rules.attributes else name for name in classes]
+
+
 def _caption(model: Model, world: Tensor, letters: int) -> str:
     """A world [slots, classes] in words, with a line for each row of the layout."""
-    values = np.array([name.split("=")[-1] for name in model.spec.classes])
+    values = np.array(_values(model))
     slots = [" ".join(values[shown]) for shown in (world > 0.5).cpu().numpy()]
     rows = np.reshape(slots, (model.spec.map.rows, -1))
     return "\n".join(fill(", ".join(row), letters) for row in rows)
