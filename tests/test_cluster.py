@@ -130,14 +130,14 @@ def test_losing_the_scheduler_ends_every_run_with_a_message(bits, scheduler, tmp
     configs = [tiny(bits, seed=1), tiny(bits, seed=2)]
     with ExitStack() as stack:
         (worker,) = start_workers(stack, 1, scheduler, tmp_path / "workers", [bits])
-        hand_out = cluster._Driver.hand_out
+        hand_out = cluster.Cluster._hand_out
 
         def and_then_lose_it(driver, workers):
-            yield from hand_out(driver, workers)
+            hand_out(driver, workers)
             worker.kill()
             scheduler.close()
 
-        monkeypatch.setattr(cluster._Driver, "hand_out", and_then_lose_it)
+        monkeypatch.setattr(cluster.Cluster, "_hand_out", and_then_lose_it)
         outcomes = launch.run_all(configs, tmp_path, "cpu", scheduler.scheduler_address)
     assert list(map(str, outcomes)) == [cluster.LOST] * 2
 
@@ -159,15 +159,15 @@ def test_a_bad_worker_that_joins_late_costs_no_run(
     fault, tries, bits, scheduler, tmp_path, monkeypatch
 ):
     home, address = tmp_path / "workers", scheduler.scheduler_address
-    configs, hand_out = [tiny(bits, seed=seed) for seed in range(1, 5)], cluster._Driver.hand_out
+    configs, hand_out = [tiny(bits, seed=seed) for seed in range(1, 5)], cluster.Cluster._hand_out
 
     def and_then_one_joins(driver, workers):
-        yield from hand_out(driver, workers)
+        hand_out(driver, workers)
         if len(scheduler.scheduler.workers) == 1:
             stack.enter_context(rigs.process(home / "log", serve_badly, fault, address, home, ()))
             rigs.wait_until(lambda: len(scheduler.scheduler.workers) == 2)
 
-    monkeypatch.setattr(cluster._Driver, "hand_out", and_then_one_joins)
+    monkeypatch.setattr(cluster.Cluster, "_hand_out", and_then_one_joins)
     with ExitStack() as stack:
         start_workers(stack, 1, scheduler, home, [bits])
         (home / "tried").touch()

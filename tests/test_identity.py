@@ -66,21 +66,28 @@ def test_a_setting_for_after_training_reuses_the_weights(bits, tmp_path, steps):
     assert read_metrics(second)["validation"] == read_metrics(direct)["validation"]
 
 
-def test_changed_code_is_noticed_and_comments_are_not(bits, tmp_path, monkeypatch, capsys):
+def test_the_code_is_the_one_that_was_shown_to_train_as_the_releases_did():
+    """After a change, run benchmarks/same_bits.py. If it passes, the constant takes the new key."""
+    assert identity.code_key() == identity.RELEASED_CODE
+
+
+def test_changed_code_trains_anew_and_comments_do_not(bits, tmp_path, monkeypatch):
     for part in "models", "training":
         shutil.copytree(files.PACKAGE / part, tmp_path / part)
     monkeypatch.setattr(identity, "PACKAGE", tmp_path)
-    source = tmp_path / "models" / "vael.py"
-    folder = train(tiny(bits), tmp_path)
+    source, folder = tmp_path / "models" / "vael.py", rigs.job(tiny(bits), tmp_path).folder
+    monkeypatch.setattr(identity, "code_key", identity.code_key.__wrapped__)
     source.write_text("# A note\n\n" + source.read_text().replace('"""', '"""More. ', 1))
-    assert train(tiny(bits), tmp_path) == folder
-    assert "code has changed" not in capsys.readouterr().err
+    assert rigs.job(tiny(bits), tmp_path).folder == folder
     source.write_text(source.read_text() + "\nSCALE = 2\n")
-    assert train(tiny(bits), tmp_path) == folder
-    assert "--fresh" in capsys.readouterr().err
-    train(tiny(bits), tmp_path, fresh=True)
-    train(tiny(bits), tmp_path)
-    assert "code has changed" not in capsys.readouterr().err
+    assert rigs.job(tiny(bits), tmp_path).folder != folder
+
+
+def test_a_worker_with_other_code_trains_nothing(bits, tmp_path):
+    job = rigs.job(tiny(bits), tmp_path)
+    job.code = "another"
+    with pytest.raises(VaelError, match="other code"):
+        job.complete(CPU)
 
 
 def test_a_fresh_run_replaces_the_old_one_only_when_it_is_whole(bits, tmp_path, steps):

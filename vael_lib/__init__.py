@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from vael_lib.models.model import Model
     from vael_lib.models.vael import VAEL
     from vael_lib.runs.run import Run, load
+    from vael_lib.study.comparison import compare
     from vael_lib.study.single import train
     from vael_lib.tasks.task import Task
 
@@ -30,6 +31,7 @@ __all__ = [
     "Run",
     "Task",
     "VaelError",
+    "compare",
     "elbo",
     "load",
     "shortcuts",
@@ -44,6 +46,7 @@ _HOMES = {
     "Task": "tasks.task",
     "VAEL": "models.vael",
     "VaelError": "errors",
+    "compare": "study.comparison",
     "elbo": "models.elbo",
     "load": "runs.run",
     "shortcuts": "evaluation.shortcuts",

@@ -27,9 +27,8 @@ app = typer.Typer(
 )
 
 Task = Annotated[str, Argument(help="mnist, mario, or a folder of your own.")]
-Model = Annotated[
-    str, Option(help="vael, vael-plus, ccvae, deepproblog, or your own as FILE.py:CLASS.")
-]
+MODELS = "vael, vael-plus, ccvae, deepproblog, or your own as FILE.py:CLASS."
+Model = Annotated[str, Option(help=MODELS)]
 Profile = Annotated[
     str | None, Option(help="smoke, quick, full, paper or F.toml. Default: VAEL_PROFILE, or quick.")
 ]
@@ -62,24 +61,41 @@ def reproduce(
     settings: Settings = None,
     fresh: Fresh = False,
     dry_run: DryRun = False,
+    hours: Annotated[
+        float | None, Option(help="Stop after this long. The same command goes on.")
+    ] = None,
+    list_: Annotated[
+        bool, Option("--list", help="Print a command for each run that is still to do, and stop.")
+    ] = False,
     out: Out = None,
     device: Device = "auto",
     scheduler: Scheduler = None,
 ) -> None:
     """Run the notebooks in order, leaving notebooks/, figures/, tables/, results/ and runs/."""
+    if hours is not None and not 0 < hours < 10_000:
+        raise VaelError(f"--hours takes a number above 0, such as 3.5, not {hours}.")
+    if hours is not None and fresh:
+        raise VaelError(
+            "--fresh would begin anew each day. With --hours, give a new --out instead."
+        )
     from vael_lib.study import Study, series
+    from vael_lib.study.plan import Plan
 
     paths = series.notebooks(only)
-    study = Study(profile, seeds, out, pretrained, device, scheduler, settings)
-    series.reproduce(study, paths, fresh, dry_run)
-    if not dry_run:
+    study = Study(profile, seeds, out, pretrained, device, scheduler, settings, fresh)
+    if list_:
+        for command in Plan(study, paths).commands():
+            print(command)
+    elif series.reproduce(study, paths, dry_run=dry_run, hours=hours) and not dry_run:
         print(study.out)
 
 
 @app.command()
 def train(
-    task: Task,
-    model: Model = "vael",
+    task: Annotated[
+        str, Argument(help="mnist, mario, a folder, or an experiment such as mnist-vael.eq15.")
+    ],
+    model: Annotated[str | None, Option(help=f"{MODELS} Default: vael.")] = None,
     profile: Profile = None,
     seed: int = 0,
     settings: Settings = None,
@@ -93,6 +109,29 @@ def train(
     _summarise(
         vael_lib.train(task, model, profile=profile, seed=seed, out=out, device=device, **options)
     )
+
+
+@app.command()
+def compare(
+    task: Task,
+    models: Annotated[str, Option(help=f"With commas between them: {MODELS}")],
+    seeds: Annotated[str | None, Option(help="Default: the profile's, or 0,1,2.")] = None,
+    profile: Profile = None,
+    settings: Settings = None,
+    fresh: Fresh = False,
+    limit: Limit = None,
+    out: Out = None,
+    device: Device = "auto",
+    scheduler: Scheduler = None,
+) -> None:
+    """Train models over seeds. Print a summary, and the folder with its tables and samples."""
+    from vael_lib.study import comparison
+
+    options: dict[str, Any] = {"settings": settings, "fresh": fresh, "limits": _limits(limit)}
+    options |= {"profile": profile, "out": out, "device": device, "scheduler": scheduler}
+    table = comparison.compare(task, models, seeds, **options)
+    print(comparison.report(table))
+    print(table.attrs["folder"])
 
 
 @app.command()

@@ -49,6 +49,8 @@ def model_class(model: ModelLike) -> type[Model]:
         )
     if not found.can("objective"):
         raise VaelError(f"{found.__name__} needs a method objective(self, batch, stage).")
+    if found.__name__ in MODELS:
+        raise VaelError(f"One of the kit's models is called {found.__name__}. Rename your class.")
     if found.recipe not in MODELS:
         hint = did_you_mean(str(found.recipe), MODELS)
         raise VaelError(f"{found.__name__} has the unknown recipe {found.recipe!r}.{hint}")

@@ -1,8 +1,9 @@
 """What makes two runs the same, as checksums. See docs/runs.md."""
 
-import ast
+import io
 import json
 import sys
+import tokenize
 from collections.abc import Iterable
 from functools import cache
 from types import FunctionType
@@ -18,21 +19,28 @@ from vael_lib.tasks.task import Task
 NAMES = {"task", "profile", "full_data_only", "program", "image_column", "label_column"}
 NAMES |= {"skip_bad_rows"}
 MODELS = "vael_lib.models."
+# The `code_key` of code that trains every released recipe to the same bits as the releases did.
+RELEASED_CODE = "unset"
+METRICS_EDITION = "3"  # a new one scores the weights of earlier runs again, in new folders
 
 
 def training_key(config: Config, task: Task, *networks: nn.Module | None) -> str:
-    """Covers all that changes the weights, except the kit's code and the device."""
+    """Covers all that changes the weights, except the device."""
     settings = config.model_dump(exclude_defaults=True, exclude=NAMES | AFTER_TRAINING)
     data = task.checksum, str(task.constraint), str(task.open_labels)
     own = [*map(_own, networks), *map(fingerprint, patches())]
+    if RELEASED_CODE not in (code_key(), "unset"):
+        own.append(code_key())
     return checksum([json.dumps(settings, sort_keys=True), *data, *own])[:12]
 
 
-def scoring_key(config: Config, judge: object, scorers: Iterable[object] = ()) -> str:
+def scoring_key(
+    config: Config, judge: object, scorers: Iterable[object] = (), edition: str = METRICS_EDITION
+) -> str:
     """Covers what changes a run's samples and metrics, given its weights."""
     settings = config.model_dump(exclude_defaults=True, include=set(AFTER_TRAINING))
     own = [fingerprint(scorer) for scorer in scorers if not is_library(scorer)]
-    return checksum([json.dumps(settings, sort_keys=True), _own(judge), *own])[:6]
+    return checksum([json.dumps(settings, sort_keys=True) + edition, _own(judge), *own])[:6]
 
 
 def patches() -> list[tuple[str, object]]:
@@ -48,23 +56,24 @@ def patches() -> list[tuple[str, object]]:
     ]
 
 
+@cache
 def code_key() -> str:
-    """Covers the source of the models and of the training loop."""
+    """Covers the source of the models and of the training loop, as this process found it."""
     paths = sorted((PACKAGE / "models").rglob("*.py"))
     paths += [PACKAGE / "training" / name for name in ("loop.py", "optimisers.py")]
     return checksum(_bare(path.read_text(encoding="utf-8")) for path in paths)[:12]
 
 
-@cache
 def _bare(source: str) -> str:
-    """Python code without its comments, docstrings and layout."""
-    tree = ast.parse(source)
-    for node in ast.walk(tree):
-        documented = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
-        if documented and ast.get_docstring(node):  # type: ignore[arg-type]
-            del node.body[0]  # type: ignore[attr-defined]
-    return ast.unparse(tree)
+    """Python code without its comments, docstrings and layout, the same in every Python."""
+    marks = {tokenize.INDENT: "{", tokenize.DEDENT: "}", tokenize.COMMENT: ""}
+    tokens = tokenize.generate_tokens(io.StringIO(source).readline)
+    words = (marks.get(token.type, token.string) for token in tokens)
+    return "".join("".join(word.split()) for word in words if not word.startswith('"""'))
 
 
 def _own(part: object) -> str:
     return "" if part is None else fingerprint(part)
+
+
+code_key()  # now, while the files are those that were imported

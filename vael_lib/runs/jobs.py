@@ -1,13 +1,19 @@
 """One run from start to finish: train or resume, score, and fill the run folder."""
 
+import math
 import re
 import shutil
-from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import cached_property
+import sys
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import pandas as pd
 import torch
 from torch import nn
@@ -18,6 +24,7 @@ from vael_lib.errors import VaelError
 from vael_lib.evaluation import diagnosis
 from vael_lib.evaluation.metrics import evaluate
 from vael_lib.files import damaged, lock, read_tensors, write_atomically, write_json, write_tensors
+from vael_lib.fingerprint import is_library
 from vael_lib.models import backbone
 from vael_lib.models.model import Model
 from vael_lib.runs import identity, run_folder
@@ -37,11 +44,14 @@ class Job:
     config: Config
     task: Task
     runs: Path  # the folder that holds run folders
-    since: float = 0.0  # a run that began before this time is trained again
+    fresh: str = ""  # a command's stamp. A run that lacks it is trained again
     encoder: nn.Module | None = None
     decoder: nn.Module | None = None
     judge: Any = None
     kind: type[Model] | None = None  # a user's own class
+    until: float = math.inf  # the time at which it saves its state and stops
+    alone: bool = False  # whether it has a GPU to itself, so that its cost can be measured
+    code: str = field(default_factory=identity.code_key)  # of the process that wants it
 
     @cached_property
     def key(self) -> str:
@@ -50,49 +60,77 @@ class Job:
 
     @cached_property
     def folder(self) -> Path:
-        """It is found by its keys, so the data may have had another name."""
-        keys = f"{self.key}-{identity.scoring_key(self.config, self.judge, self.task.scorers)}"
+        """It is found by its keys, so the data may have had another name.
+
+        A run that an earlier release left unfinished goes on in the folder that it has.
+        """
+        scoring = partial(identity.scoring_key, self.config, self.judge, self.task.scorers)
         name = re.sub(r"[^\w-]+", "_", self.task.name)[:60]
-        folder = self.runs / f"{name}-{self.config.model}-seed{self.config.seed}-{keys}"
-        return folder if folder.exists() else min(self.runs.glob(f"[!.]*-{keys}"), default=folder)
+        name += f"-{self.config.model}-seed{self.config.seed}-{self.key}-{scoring()}"
+        found = [
+            *self.runs.glob(name),
+            *sorted(self.runs.glob(f"[!.]*-{self.key}-{scoring()}")),
+            *(state.parent for state in self.runs.glob(f"[!.]*-{self.key}-{scoring('')}/{STATE}")),
+        ]
+        return found[0] if found else self.runs / name
 
     @property
     def workplace(self) -> Path:
         """The run's folder, or a hidden one while the run that it replaces is still there."""
-        replacing = self.folder.exists() and not self._recent(self.folder)
+        replacing = self.folder.exists() and not self._counts(self.folder)
         return self.folder.with_name(f".{self.folder.name}.fresh") if replacing else self.folder
 
     def finished(self) -> bool:
-        return self._recent(self.folder) and run_folder.finished(self.folder)
+        return self._counts(self.folder) and run_folder.finished(self.folder)
 
     def trained(self) -> Path | None:
         """The folder that already has this job's weights: its own, or one scored in another way."""
         if (self.workplace / STATE).exists():
             return None
-        others = filter(self._recent, self.runs.glob(f"[!.]*-{self.key}-*"))
-        newest = sorted(others, key=lambda folder: folder.stat().st_mtime, reverse=True)
-        return next((f for f in (self.workplace, *newest) if (f / WEIGHTS).exists()), None)
+        others = filter(self._counts, sorted(self.runs.glob(f"[!.]*-{self.key}-*")))
+        return next((f for f in (self.workplace, *others) if (f / WEIGHTS).exists()), None)
+
+    def with_seed(self, seed: int, fresh: str) -> "Job":
+        return replace(self, config=self.config.changed(seed=seed), fresh=fresh)
+
+    def is_late(self) -> bool:
+        return time.time() >= self.until
 
     def steps_left(self) -> int:
         done = run_folder.saved_step(self.workplace)
         return 0 if self.trained() else total_steps(self.config, self.task) - done
 
-    def trainer(self, device: torch.device) -> Trainer:
-        begun = self.trained() or (self.workplace / STATE).exists()
+    def pickled(self) -> bytes:
+        """For another process, with the user's classes as they are in memory."""
+        own = self.kind, type(self.encoder), type(self.decoder), self.judge
+        for thing in own:
+            home = sys.modules.get(getattr(thing, "__module__", ""))
+            if home and not is_library(home):
+                cloudpickle.register_pickle_by_value(home)
+        return cloudpickle.dumps(self)
+
+    def trainer(self, device: torch.device, begun: bool = False) -> Trainer:
+        """One that has `begun` gets its weights from a file, so it downloads no backbone."""
         with backbone.blank() if begun else nullcontext():
             return Trainer(self.config, self.task, device, self.encoder, self.decoder, self.kind)
 
     def complete(self, device: torch.device, watch: Watch | None = None) -> Path:
         """Train, or take the weights that exist, then score them. Returns the run's folder."""
         waiting = f"Waiting for another process that is training {self.folder.name}."
-        with lock(self.runs / self.key, lambda: say(waiting)), working_on(device):
-            if not self.finished():
-                trainer, source = self.trainer(device), self.trained()
-                folder = self.begin(source)
-                notes = _adopt(trainer, source, folder) if source else train(trainer, folder, watch)
-                self._score(trainer, notes, folder)
-                if folder != self.folder:
-                    _replace(self.folder, folder)
+        with lock(self.runs / self.key, lambda: say(waiting)), working_on(device), _memory(device):
+            if self.finished():
+                return self.folder
+            source = self.trained()
+            trainer = self.trainer(device, begun=bool(source) or (self.workplace / STATE).exists())
+            folder = self.begin(source)
+            if source:
+                notes = _adopt(trainer, source, folder)
+            else:
+                notes = self.train(trainer, folder, watch)
+            self._score(trainer, notes, folder)
+            if folder != self.folder:
+                run_folder.restamp(folder, self.fresh)  # an earlier command may have begun it
+                _replace(self.folder, folder)
         return self.folder
 
     def begin(self, source: Path | None = None) -> Path:
@@ -103,14 +141,41 @@ class Job:
         if not (folder / CONFIG).exists():
             data = {"source": self.task.source, "checksum": self.task.checksum}
             data |= run_folder.read_config(source)[2] if source else {"code": identity.code_key()}
-            data.pop("judge", None)
+            data = {key: value for key, value in data.items() if key not in ("judge", "fresh")}
             data |= {} if self.judge is None else {"judge": "own"}
+            data |= {"fresh": self.fresh} if self.fresh else {}
             run_folder.write_config(folder, self.config, self.task.spec, data)
         return folder
 
-    def _recent(self, folder: Path) -> bool:
-        config = folder / CONFIG
-        return not self.since or (config.exists() and config.stat().st_mtime >= self.since)
+    def train(self, trainer: Trainer, folder: Path, watch: Watch | None = None) -> dict[str, Any]:
+        """Go from the folder's state, if any, to its weights. Returns the notes kept with them."""
+        if self.code != identity.code_key():
+            raise VaelError(
+                "A worker has other code for the models than the process that asks for the run. "
+                "After an edit to the kit, restart both, with the same copy of it."
+            )
+        on_gpu = trainer.device.type == "cuda"
+        if on_gpu:
+            torch.cuda.empty_cache()  # or the peak would count what earlier runs left reserved
+            torch.cuda.reset_peak_memory_stats()
+        model = trainer.fit(folder / STATE, watch, self.until)
+        notes = {
+            "train_seconds": round(trainer.seconds, 1),
+            "cpu_seconds": round(trainer.cpu_seconds, 1),
+            "provenance": trainer.machine,
+            "history": trainer.history,
+        }
+        if probes := run_folder.probes(model):
+            notes["probes"] = probes
+        if on_gpu:
+            notes |= {"peak_gpu_bytes": torch.cuda.max_memory_reserved(), "alone": self.alone}
+        write_tensors(folder / WEIGHTS, model.state_dict(), notes)
+        (folder / STATE).unlink()
+        return notes
+
+    def _counts(self, folder: Path) -> bool:
+        """Whether a folder's run may be used."""
+        return not self.fresh or run_folder.stamp_of(folder) == self.fresh
 
     def _score(self, trainer: Trainer, notes: dict[str, Any], folder: Path) -> None:
         model, task, history = trainer.model, self.task, notes.pop("history")
@@ -131,25 +196,20 @@ class Job:
         write_json(folder / METRICS, evaluate(model, task, task.test, self.judge) | about | notes)
 
 
-def train(trainer: Trainer, folder: Path, watch: Watch | None = None) -> dict[str, Any]:
-    """Go from the folder's state, if any, to its weights. Returns the notes stored with them."""
-    on_gpu = trainer.device.type == "cuda"
-    if on_gpu:
-        torch.cuda.reset_peak_memory_stats()
-    model = trainer.fit(folder / STATE, watch)
-    notes = {
-        "train_seconds": round(trainer.seconds, 1),
-        "cpu_seconds": round(trainer.cpu_seconds, 1),
-        "provenance": trainer.machine,
-        "history": trainer.history,
-    }
-    if probes := run_folder.probes(model):
-        notes["probes"] = probes
-    if on_gpu:
-        notes["peak_gpu_bytes"] = torch.cuda.max_memory_reserved()
-    write_tensors(folder / WEIGHTS, model.state_dict(), notes)
-    (folder / STATE).unlink()
-    return notes
+def new_stamp(fresh: bool | str) -> str:
+    """What marks the runs of a command that trains afresh. A notebook is given its command's."""
+    return uuid.uuid4().hex[:12] if fresh is True else fresh or ""
+
+
+@contextmanager
+def _memory(device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise VaelError(
+            f"The memory of {device} ran out. Train fewer runs at once, as with VAEL_WORKERS=1, "
+            "or lower batch_size or width. What was saved is kept."
+        ) from None
 
 
 def describe(error: Exception) -> str:
@@ -168,7 +228,6 @@ def _adopt(trainer: Trainer, source: Path, folder: Path) -> dict[str, Any]:
 
 
 def _replace(old: Path, new: Path) -> None:
-    (new / CONFIG).touch()  # it counts as begun now, even if an earlier command began it
     shutil.rmtree(spare := new.with_suffix(".old"), ignore_errors=True)
     old.rename(spare)
     new.rename(old)

@@ -18,14 +18,15 @@ from vael_lib.errors import VaelError
 from vael_lib.logic.limits import Limits
 from vael_lib.randomness import seeded
 from vael_lib.runs import cluster, identity, pool
-from vael_lib.runs.jobs import Job, Outcome
+from vael_lib.runs.jobs import Job, Outcome, new_stamp
 from vael_lib.runs.progress import Progress, say
 from vael_lib.runs.run_folder import CONFIG, read_config
+from vael_lib.runs.scheduler import Here, Place, schedule
 from vael_lib.tasks.catalog import load_task
 from vael_lib.tasks.task import Task
 
 WORTH_AN_ESTIMATE = 200  # steps in an average run
-FRESH_SINCE = "VAEL_FRESH_SINCE"  # how `reproduce --fresh` reaches the notebooks' own runs
+TIMING_SECONDS = 0.3  # after which no further step of one size is timed
 IN_SERIES = "VAEL_IN_SERIES"  # set where `reproduce` has already said what is reused
 
 
@@ -54,6 +55,7 @@ class Launch:
         self.outcomes: dict[Job, Outcome] = {}
         self.steps: dict[Job, int] = {}  # that each unfinished job has left
         self.stale: list[Job] = []  # whose weights come from other code
+        self.timings: dict[tuple[Any, ...], float] = {}  # of a step, for each size of job
         code, keys = identity.code_key(), set()
         for job in (job for job in jobs if isinstance(job, Job)):
             try:
@@ -66,7 +68,7 @@ class Launch:
     def _survey(self, job: Job, code: str, shares_weights: bool) -> None:
         source = job.folder if (finished := job.finished()) else job.trained() or job.workplace
         if (source / CONFIG).exists() and read_config(source)[2].get("code") != code:
-            if job.since and source == job.workplace != job.folder:
+            if job.fresh and source == job.workplace != job.folder:
                 shutil.rmtree(source)  # an attempt at a fresh run that is itself out of date
             else:
                 self.stale.append(job)
@@ -81,15 +83,18 @@ class Launch:
 
     @cached_property
     def workers(self) -> list[torch.device]:
+        """A patch to the kit's models exists in this process only, so then it is the one worker."""
+        if identity.patches():
+            return [self.here]
         return pool.workers_on(self.here)[: len(self.steps) or 1]
 
     @cached_property
     def pace(self) -> dict[Job, float]:
         """The seconds that each job's step takes here. One job of each size is timed."""
-        kinds = {job: _size(job.config) for job, steps in self.steps.items() if steps}
-        examples = {kind: job for job, kind in kinds.items()}
-        timed = {kind: time_a_step(job, self.here) for kind, job in examples.items()}
-        return {job: timed[kinds[job]] if job in kinds else 0.0 for job in self.steps}
+        for job, steps in self.steps.items():
+            if steps and _size(job.config) not in self.timings:
+                self.timings[_size(job.config)] = time_a_step(job, self.here)
+        return {job: self.timings.get(_size(job.config), 0.0) for job in self.steps}
 
     def seconds(self) -> float:
         """The time to train here. Runs that share a GPU count as if they took turns."""
@@ -122,8 +127,10 @@ class Launch:
 
     def announce(self, hint: str = "") -> None:
         """Say the plan, with an estimate and the hint if it is long."""
-        for line in filter(None, [*self.plan(estimate=self.is_long), hint * self.is_long]):
+        for line in self.plan(estimate=self.is_long):
             say(line)
+        if hint and self.is_long:
+            say(hint)
 
     def __enter__(self) -> "Launch":
         self._stack = ExitStack()
@@ -131,15 +138,27 @@ class Launch:
             self._refuse_a_slow_mistake()
             pace = self.pace if self.is_long and not self.scheduler else dict.fromkeys(jobs, 1.0)
             self._progress = self._stack.enter_context(closing(Progress(self.steps, pace)))
-            if self.scheduler:
-                endings = cluster.run_on_cluster(jobs, self.scheduler, self.device, self.here)
-            elif len(self.workers) == 1:
-                endings = pool.run_here(jobs, self.here, self._progress.update)
-            else:
-                endings = pool.run_in_processes(jobs, self.workers, self._progress.update)
+            try:
+                place = self._stack.enter_context(closing(self._place()))
+                endings = schedule(jobs, place)
                 next(endings)  # they train while the caller does what needs none of them
-            self._endings = filter(None, self._stack.enter_context(closing(endings)))
+            except BaseException:
+                self._stack.close()
+                raise
+            self._endings = filter(None, endings)
         return self
+
+    def _place(self) -> Place:
+        if self.scheduler:
+            if patched := identity.patches():
+                raise VaelError(
+                    f"{patched[0][0]} is patched in this process, and a cluster's workers would "
+                    "not see that. Put the change into a subclass, or train without a scheduler."
+                )
+            return cluster.Cluster(self.scheduler, self.device, self.here)
+        if len(self.workers) == 1:
+            return Here(self.workers[0], self._progress.update)
+        return pool.Pool(self.workers, self._progress.update)
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
@@ -169,12 +188,12 @@ def run_all(
     out: Path,
     device: str = "auto",
     scheduler: str | None = None,
-    fresh: bool = False,
+    fresh: bool | str = False,
     hint: str = "",
     limits: Limits | None = None,
 ) -> list[Outcome]:
     """Finish every run that is not finished. Returns each config's folder, or what stopped it."""
-    jobs = jobs_for(configs, out, fresh_since(fresh), limits)
+    jobs = jobs_for(configs, out, new_stamp(fresh), limits)
     launch = Launch(jobs.values(), device, scheduler)
     launch.announce(hint)
     with launch:
@@ -182,7 +201,7 @@ def run_all(
 
 
 def jobs_for(
-    configs: Iterable[Config], out: Path, since: float = 0.0, limits: Limits | None = None
+    configs: Iterable[Config], out: Path, fresh: str = "", limits: Limits | None = None
 ) -> dict[Config, Job | VaelError]:
     """A job for each config, or why its data cannot be had. Each data set is loaded once."""
     tasks: dict[Any, Task] = {}
@@ -191,28 +210,24 @@ def jobs_for(
         data = config.task, config.data_fraction, config.images_per_pair, config.full_data_only
         try:
             tasks[data] = tasks.get(data) or load_task(config, limits)
-            jobs[config] = Job(config, tasks[data], out / "runs", since)
+            jobs[config] = Job(config, tasks[data], out / "runs", fresh)
         except VaelError as error:
             jobs[config] = error
     return jobs
 
 
-def fresh_since(fresh: bool) -> float:
-    """The time before which runs do not count."""
-    return time.time() if fresh else float(os.environ.get(FRESH_SINCE, 0))
-
-
 def time_a_step(job: Job, device: torch.device) -> float:
-    """The median of a few steps of a throwaway copy, or 0 if the run will fail anyway."""
-    times = []
-    with suppress(VaelError), working_on(device), seeded(0):
-        trainer = replace(job, config=job.config.changed(compile=False)).trainer(device)
-        for _ in range(7):
+    """The quickest of a few steps of a throwaway copy, or 0 if the run will fail anyway."""
+    times: list[float] = []
+    with suppress(VaelError, torch.OutOfMemoryError), working_on(device), seeded(0):
+        config = job.config.changed(compile=False, val_images=1)
+        trainer = replace(job, config=config).trainer(device, begun=True)
+        while len(times) < 2 or (len(times) < 7 and sum(times) < TIMING_SECONDS):
             start = time.perf_counter()
             trainer.advance()
             next(trainer.model.parameters()).flatten()[0].item()  # waits for the device
             times.append(time.perf_counter() - start)
-    return sorted(times)[len(times) // 2] if times else 0.0
+    return min(times, default=0.0)
 
 
 def duration(seconds: float) -> str:
@@ -223,8 +238,9 @@ def duration(seconds: float) -> str:
 
 
 def _size(config: Config) -> tuple[Any, ...]:
-    return config.task, config.model, config.width, config.layers, config.batch_size
+    networks = config.model, config.encoder, config.width, config.layers
+    return config.task, *networks, config.batch_size
 
 
 def _runs(count: int, kind: str = "") -> str:
-    return f"{count} {kind}run{'s' * (count > 1)}"
+    return f"1 {kind}run" if count == 1 else f"{count} {kind}runs"

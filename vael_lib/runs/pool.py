@@ -1,4 +1,4 @@
-"""Training on this machine: in the caller's process, or in a process for each run."""
+"""Training on this machine, in a process for each run, so that none can harm another."""
 
 import multiprocessing
 import os
@@ -7,96 +7,105 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Generator
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
+from types import ModuleType
 from typing import Any
 
 import torch
 from tqdm import tqdm
 
-from vael_lib.devices import cores
+from vael_lib.devices import cores, free_bytes
 from vael_lib.errors import VaelError
-from vael_lib.runs.jobs import Job, Outcome, describe
-from vael_lib.runs.progress import Rows, reporter
+from vael_lib.runs.jobs import Job, describe
+from vael_lib.runs.progress import News, reporter
+from vael_lib.runs.scheduler import Ending, Place, Report
 
-Report = Callable[[Job, int, Rows], None]
-Endings = Generator[tuple[Job, Outcome] | None, None, None]
 CPU_WORKERS = 8  # at most, by default
-RUNS_PER_GPU = 4  # one of these small models leaves a GPU mostly idle
+RUNS_PER_GPU = 4  # at most. One of these small models leaves a GPU mostly idle
+BYTES_PER_RUN = {"cpu": 2 * 10**9, "cuda": 3.5 * 10**9}  # the paper's 2.8 GB, and CUDA's own
+DIED = "Its process died, perhaps for lack of memory. The same command resumes it."
 
 
 def workers_on(device: torch.device) -> list[torch.device]:
     """The device of each worker. Single-threaded runs side by side beat one with many threads."""
-    devices, default = [device], min(cores(), CPU_WORKERS) if device.type == "cpu" else 1
-    if device.type == "cuda":
-        if device.index is None:
-            devices = [torch.device("cuda", n) for n in range(torch.cuda.device_count())]
-        default = max(len(devices), min(cores(), RUNS_PER_GPU * len(devices)))
-    count = os.environ.get("VAEL_WORKERS") or str(default)
-    if not count.isdecimal() or int(count) < 1:
-        raise VaelError(f"VAEL_WORKERS must be a whole number from 1 up, not {count!r}.")
-    return [devices[n % len(devices)] for n in range(int(count))]
+    devices = [device]
+    if device.type == "cuda" and device.index is None:
+        devices = [torch.device("cuda", n) for n in range(torch.cuda.device_count())]
+    if count := os.environ.get("VAEL_WORKERS"):
+        if not count.isdecimal() or int(count) < 1:
+            raise VaelError(f"VAEL_WORKERS must be a whole number from 1 up, not {count!r}.")
+        return [devices[n % len(devices)] for n in range(int(count))]
+    room = {each: _room_on(each) for each in devices}
+    most = RUNS_PER_GPU if device.type == "cuda" else CPU_WORKERS
+    workers = [each for turn in range(most) for each in devices if turn < room[each]]
+    return workers[: max(cores(), len(set(workers)))] or [devices[0]]
 
 
-def run_here(jobs: list[Job], device: torch.device, report: Report) -> Endings:
-    """One run after another, where a debugger and a notebook's edits reach them."""
-    for job in jobs:
-        try:
-            yield job, job.complete(device, reporter(partial(report, job)))
-        except Exception as error:  # noqa: BLE001 - one run's failure spares the rest
-            yield job, error
-
-
-def run_in_processes(jobs: list[Job], workers: list[torch.device], report: Report) -> Endings:
-    """Each run in a process of its own, so that none can harm another.
-
-    It first yields None, once the first runs have started.
-    """
-    context, waiting, idle = process_context(), list(jobs), workers[::-1]
-    running: dict[Any, tuple[Job, torch.device, Any]] = {}  # by the pipe that it reports on
-
-    def start_more() -> None:
-        while idle and (job := next_job(waiting, [job for job, _, _ in running.values()])):
-            device, (reader, writer) = idle.pop(), context.Pipe(duplex=False)
-            arguments = pickle.dumps(job), device, dict(os.environ), writer  # no shared memory
-            process = context.Process(target=_work, args=arguments, name=job.folder.name)
-            running[reader] = job, device, process
-            process.start()
-            writer.close()
-
+def _room_on(device: torch.device) -> int:
+    """How many runs fit into a device's free memory."""
     try:
-        start_more()
-        yield None
-        while running:
-            ready: list[Any] = wait(list(running))
-            for reader in ready:
-                job, device, process = running[reader]
-                try:
-                    news = reader.recv()
-                except EOFError:
-                    news = VaelError("Its process died. The same command resumes it.")
-                if isinstance(news, tuple):
-                    report(job, *news)
-                    continue
-                process.join()
-                del running[reader]
-                idle.append(device)
-                start_more()  # they work on while the caller deals with this one
-                yield job, news
-    finally:
-        for _, _, process in running.values():
+        return int(free_bytes(device) // BYTES_PER_RUN[device.type])
+    except (KeyError, VaelError):  # Apple's GPU, or one that others have filled
+        return 0
+
+
+class Pool(Place):
+    def __init__(self, workers: list[torch.device], report: Report) -> None:
+        self.idle, self.report, self.context = list(workers), report, process_context()
+        self.running: dict[Any, tuple[Job, torch.device, Any]] = {}  # by the pipe it reports on
+
+    def has_room(self, job: Job) -> bool:
+        return bool(self._devices_for(job))
+
+    def _devices_for(self, job: Job) -> list[torch.device]:
+        """Those with an idle worker. A run whose cost is measured shares its GPU with none."""
+        held = {device for other, device, _ in self.running.values() if job.alone or other.alone}
+        return [device for device in self.idle if device.type != "cuda" or device not in held]
+
+    def start(self, job: Job) -> None:
+        self.idle.remove(device := self._devices_for(job)[0])
+        reader, writer = self.context.Pipe(duplex=False)
+        arguments = job.pickled(), device, dict(os.environ), writer  # no shared memory
+        process = self.context.Process(target=_work, args=arguments, name=job.folder.name)
+        self.running[reader] = job, device, process
+        with _without_main():
+            process.start()
+        writer.close()
+
+    def wait(self) -> list[Ending]:
+        endings: list[Ending] = []
+        ready: list[Any] = wait(list(self.running))
+        for reader in ready:
+            job, device, process = self.running[reader]
+            try:
+                message = reader.recv()
+            except EOFError:
+                message = VaelError(DIED)
+            if isinstance(message, News):
+                self.report(job, message)
+                continue
+            process.join()
+            del self.running[reader]
+            self.idle.append(device)
+            endings.append((job, message))
+        return endings
+
+    def close(self) -> None:
+        for _, _, process in self.running.values():
             if process.is_alive():
                 process.kill()
 
 
-def next_job(waiting: list[Job], running: list[Job]) -> Job | None:
-    """Take the first waiting job whose weights no running one is making."""
-    keys = {job.key for job in running}
-    if job := next((job for job in waiting if job.key not in keys), None):
-        waiting.remove(job)
-    return job
+@contextmanager
+def _without_main() -> Iterator[None]:
+    """A new process would run the user's script again, though its job brings all that it needs."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
 
 
 def process_context(*modules: str) -> Any:
@@ -125,10 +134,11 @@ def settle_in(env: dict[str, str]) -> None:
 def _work(pickled: bytes, device: torch.device, env: dict[str, str], pipe: Connection) -> None:
     settle_in(env)
     try:
-        pipe.send(pickle.loads(pickled).complete(device, reporter(lambda *news: pipe.send(news))))
+        pipe.send(pickle.loads(pickled).complete(device, reporter(pipe.send)))
+    except VaelError as error:
+        pipe.send(error)
     except Exception as error:  # noqa: BLE001 - the parent reports it
-        if not isinstance(error, VaelError):
-            traceback.print_exc()
+        traceback.print_exc()
         pipe.send(VaelError(describe(error)))
 
 

@@ -5,14 +5,17 @@ import math
 import sys
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from html import escape
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
+from vael_lib.evaluation.diagnosis import shortcut_sign
 from vael_lib.training.loop import Trainer, Watch
 
 Rows = list[dict[str, float]]  # of a run's history
 CURVES = 8  # a notebook draws the latest runs' only
+SETTLED = 1000  # the steps after which a run is checked for a shortcut
 
 
 def say(text: str) -> None:
@@ -20,15 +23,27 @@ def say(text: str) -> None:
     tqdm.write(text, sys.stdout if _notebook_request().get("allow_stdin") else sys.stderr)
 
 
-def reporter(report: Callable[[int, Rows], None]) -> Watch:
-    """Watch a trainer, and report its step and new validations about once a second."""
-    sent, due = 0, 0.0
+class News(NamedTuple):
+    steps_left: int
+    rows: Rows  # the validations since the last news
+    shortcut: str  # what suggests that the run is stuck in one
+
+
+def reporter(report: Callable[[News], None]) -> Watch:
+    """Watch a trainer, and report on it about once a second."""
+    sent, checked, due = 0, None, 0.0
+    signs = ["", ""]  # of the last two validations, since a young run passes through odd readings
 
     def watch(trainer: Trainer) -> None:
-        nonlocal sent, due
-        if time.monotonic() >= due or trainer.step == trainer.total:
-            report(trainer.total - trainer.step, trainer.history[sent:])
-            sent, due = len(trainer.history), time.monotonic() + 1
+        nonlocal sent, checked, due
+        left, validations = trainer.total - trainer.step, len(trainer.history)
+        validated = checked is not None and validations > checked
+        if validated and left and trainer.step >= SETTLED:
+            signs[:] = signs[1], shortcut_sign(trainer.model, trainer.val)
+        checked = validations
+        if time.monotonic() >= due or not left:
+            report(News(left, trainer.history[sent:], signs[1] if signs[0] else ""))
+            sent, due = validations, time.monotonic() + 1
 
     return watch
 
@@ -42,6 +57,7 @@ class Progress:
         self.total = sum(steps[job] * pace[job] for job in steps) or 1.0
         self.done, self.start = 0.0, time.monotonic()
         self.curves: dict[str, Rows] = {}
+        self.stuck: dict[Any, str] = {}  # the names of the jobs that seem to be in a shortcut
         request = _notebook_request()  # papermill and nbval take no input, and get no bar
         self.in_log = not request and not sys.stderr.isatty()
         style = "{percentage:3.0f}% |{bar}| {desc}"
@@ -53,17 +69,23 @@ class Progress:
             self.displays = [display({}, raw=True, display_id=True) for _ in ("bar", "curves")]
         self._show()
 
-    def update(self, job: Any, left: int, rows: Rows) -> None:
-        self.done += (self.left[job] - left) * self.pace[job]
-        self.left[job] = left
+    def update(self, job: Any, news: News) -> None:
+        name = f"{job.config.model}, seed {job.config.seed} ({job.key[:4]})"
+        self.done += (self.left[job] - news.steps_left) * self.pace[job]
+        self.left[job] = news.steps_left
+        if not news.shortcut:
+            self.stuck.pop(job, None)
+        elif job not in self.stuck:
+            self.stuck[job] = name
+            say(f"Warning: {job.folder.name} seems stuck. {news.shortcut} It trains on.")
         self._show()
-        if rows and self.displays:
-            name = f"{job.config.model}, seed {job.config.seed} ({job.key[:4]})"
-            self.curves.setdefault(name, []).extend(rows)
+        if news.rows and self.displays:
+            self.curves.setdefault(name, []).extend(news.rows)
             self.displays[1].update({"image/png": self._draw()}, raw=True)
 
     def end(self, job: Any) -> None:
         self.done += self.left.pop(job) * self.pace[job]
+        self.stuck.pop(job, None)
         self._show()
         if self.in_log and self.jobs > 1:
             say(f"{self._status()}: {job.folder.name}")
@@ -75,13 +97,16 @@ class Progress:
 
     def _status(self) -> str:
         elapsed = tqdm.format_interval(time.monotonic() - self.start)
-        return f"{self.jobs - len(self.left)} of {self.jobs} runs ended after {elapsed}"
+        status = f"{self.jobs - len(self.left)} of {self.jobs} runs ended after {elapsed}"
+        if self.stuck:
+            status += f". Stuck in a shortcut: {'; '.join(self.stuck.values())}"
+        return status
 
     def _show(self) -> None:
         self.bar.n = share = min(1.0, max(0.0, self.done / self.total))
         self.bar.set_description_str(self._status())
         if self.displays:
-            html = f'<progress value="{share}"></progress> {share:.0%}, {self._status()}'
+            html = f'<progress value="{share}"></progress> {share:.0%}, {escape(self._status())}'
             self.displays[0].update({"text/html": html}, raw=True)
 
     def _draw(self) -> bytes:

@@ -50,6 +50,19 @@ def read_config(folder: Path) -> tuple[Config, Spec, dict[str, str]]:
         raise damaged(folder / CONFIG, error) from None
 
 
+def stamp_of(folder: Path) -> str:
+    """The stamp of the command that trained a run afresh, if one did."""
+    try:
+        return read_config(folder)[2].get("fresh", "")
+    except VaelError:  # a damaged run can be replaced too
+        return ""
+
+
+def restamp(folder: Path, stamp: str) -> None:
+    config, spec, data = read_config(folder)
+    write_config(folder, config, spec, data | {"fresh": stamp})
+
+
 def read_metrics(folder: Path) -> dict[str, Any]:
     metrics = read_json(folder / METRICS)
     for key in "m_rec", "m_class", "m_gen", "concept_accuracy", "train_seconds", "provenance":

@@ -48,7 +48,7 @@ def sweep(
     sample: int | None = None,
     device: str = "auto",
     scheduler: str | None = None,
-    fresh: bool = False,
+    fresh: bool | str = False,
     limits: Limits | None = None,
 ) -> pd.DataFrame:
     """Train what is missing, and return a row for each point and seed, failed ones too."""

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
 import pandas as pd
-import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
@@ -12,7 +11,7 @@ from vael_lib.logic.circuit import Circuit
 from vael_lib.models.slots import join
 from vael_lib.randomness import seeded
 from vael_lib.runs.run import Run
-from vael_lib.study.plots import COLOURS, NAMES, PAGE, grid, grids, names_of
+from vael_lib.study.plots import COLOURS, NAMES, PAGE, grid, grids, names_of, samples_of
 from vael_lib.tasks.split import Split
 
 
@@ -54,7 +53,7 @@ def conditional_samples(runs: Iterable[Run], title: str, rows: int = 2) -> Figur
     blocks = {}
     for name, run in names_of(runs).items():
         labels = run.model.spec.labels
-        blocks[_sampler(name, run)] = _samples(run, None, labels, rows)
+        blocks[_sampler(name, run)] = samples_of(run, None, labels, rows)
     return grid(blocks, [_argument(label) for label in labels], title)
 
 
@@ -64,7 +63,7 @@ def unseen_rules(runs: Sequence[Run], panels: Mapping[str, tuple[str, Sequence[s
     for title, (text, terms) in panels.items():
         circuit = Circuit.from_text(text)
         rows = {
-            _sampler(name, run): _samples(run, circuit, terms, 2)
+            _sampler(name, run): samples_of(run, circuit, terms, 2)
             for name, run in names_of(runs).items()
         }
         drawn.append((title, rows, [_argument(term) for term in terms]))
@@ -135,11 +134,6 @@ def _sampler(name: str, run: Run) -> str:
     """A model's name beside rows of its samples, which says if `z` is not from N(0, I)."""
     lines = name.replace(", ", ",\n")
     return f"{lines}\nfitted prior" if run.config.prior_components else lines
-
-
-def _samples(run: Run, circuit: Circuit | None, terms: Sequence[str], rows: int) -> Tensor:
-    """[rows, terms, C, H, W]. A column's seed is its place."""
-    return torch.stack([run.generate(circuit, term, rows, i) for i, term in enumerate(terms)], 1)
 
 
 def _argument(term: str) -> str:

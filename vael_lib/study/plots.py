@@ -13,6 +13,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from vael_lib.logic.circuit import Circuit
 from vael_lib.models.build import MODELS
 from vael_lib.models.model import Model
 from vael_lib.models.slots import join
@@ -139,6 +140,16 @@ def sample_sheet(run: Run, count: int = 10) -> Figure:
             rows = {fill(shorten(label, 90), 30): [join(images, spec.map.rows)]}
             panels.append((title * (number == 0), rows, captions))
     return grids(panels, min(count * inches, 2 * PAGE), font=7)
+
+
+def samples_of(run: Run, circuit: Circuit | None, terms: Sequence[str], rows: int) -> Tensor:
+    """[rows, terms, C, H, W]. A column's seed is its place."""
+    return torch.stack([run.generate(circuit, term, rows, i) for i, term in enumerate(terms)], 1)
+
+
+def short(text: str, letters: int) -> str:
+    """A caption of three lines at most."""
+    return fill(text, letters, max_lines=3, placeholder="…")
 
 
 def _each_class(model: Model, across: int, count: int = 2) -> list[Panel]:

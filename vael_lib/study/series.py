@@ -1,6 +1,7 @@
 """Running the numbered notebooks through papermill."""
 
 import logging
+import math
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -13,12 +14,17 @@ from nbclient.exceptions import DeadKernelError
 from traitlets.config import Config
 
 from vael_lib.errors import VaelError
-from vael_lib.files import shipped, write_atomically
-from vael_lib.runs.launch import FRESH_SINCE, IN_SERIES, Launch, fresh_since, jobs_for
+from vael_lib.files import checksum, shipped, write_atomically
+from vael_lib.runs.jobs import new_stamp
+from vael_lib.runs.launch import IN_SERIES, Launch
 from vael_lib.runs.pool import process_context
 from vael_lib.runs.progress import say
 from vael_lib.study.kernel import Kernel, kill_kernels
+from vael_lib.study.plan import Plan
 from vael_lib.study.study import Study, raise_failures
+from vael_lib.training.loop import OutOfTime
+
+GOES_ON = "Training is saved, and the same command goes on."
 
 
 def notebooks(only: str | None = None) -> list[Path]:
@@ -35,42 +41,73 @@ def notebooks(only: str | None = None) -> list[Path]:
     return [series[number] for number in numbers]
 
 
-def reproduce(study: Study, paths: list[Path], fresh: bool = False, dry_run: bool = False) -> None:
-    """Print the plan, then run each notebook as soon as its runs are trained."""
+def reproduce(
+    study: Study,
+    paths: list[Path],
+    fresh: bool = False,
+    dry_run: bool = False,
+    hours: float | None = None,
+) -> bool:
+    """Print the plan, then run each notebook as soon as its runs are trained.
+
+    Returns whether it got to the end within the `hours`.
+    """
+    until = math.inf if hours is None else time.time() + 3600 * hours
     if not dry_run:
         process_context(__name__)  # its imports run while the plan is made
-    wanted: dict[Path, dict[Any, list[str]]] = {path: {} for path in paths}
-    if not study.pretrained:
-        study.task("mnist")  # so that every notebook gets the same digits, or none starts
-        wanted = {path: study.configs(*study.experiments(path.name[:2])) for path in paths}
-    since = fresh_since(fresh)
-    jobs = jobs_for([config for configs in wanted.values() for config in configs], study.out, since)
-    launch = Launch(jobs.values(), study.device, study.scheduler)
+    if fresh:
+        study.fresh = new_stamp(True)
+    plan = Plan(study, paths, until)
+    launch = plan.launch()
     print(f"{study!r}. Notebooks: {', '.join(path.name[:2] for path in paths)}.", flush=True)
-    plan = launch.plan(estimate=dry_run or launch.is_long)
-    print("\n".join(plan) or "Nothing to train.", flush=True)
+    lines = launch.plan(estimate=dry_run or launch.is_long)
+    print("\n".join(lines) or "Nothing to train.", flush=True)
     if dry_run:
-        return
+        return True
+    try:
+        if preview := plan.preview(launch):
+            say("The figures of the first seed come first.")
+            _follow(preview, preview.launch(launch))
+            launch = plan.launch(launch)
+        _follow(plan, launch)
+    except OutOfTime:
+        left = len(plan.launch().steps)
+        print(f"The time is up, with {left} of {len(plan.jobs)} runs to do. {GOES_ON}")
+        return False
+    return True
+
+
+def _follow(plan: Plan, launch: Launch) -> None:
+    """With a limit on the time, a notebook that has run on the same runs is not run again."""
+    out, parameters = plan.study.out, plan.study.parameters()
     with launch:
-        for path, configs in wanted.items():
-            raise_failures(configs, [launch.outcome(jobs[config]) for config in configs])
-            execute([path], study.out, study.parameters(), {FRESH_SINCE: str(since)})
+        for path, configs in plan.wanted.items():
+            outcomes = [launch.outcome(plan.jobs[config]) for config in configs]
+            raise_failures(configs, outcomes)
+            inputs = checksum([path.read_text("utf-8"), *map(str, [parameters, *outcomes])])
+            record = out / "notebooks" / f".{path.stem}.done"
+            if plan.until == math.inf or not record.exists() or record.read_text() != inputs:
+                record.unlink(missing_ok=True)
+                execute([path], out, parameters, plan.until)
+                write_atomically(record, inputs)
 
 
 def execute(
-    paths: list[Path], out: Path, parameters: dict[str, Any], env: dict[str, str] | None = None
+    paths: list[Path], out: Path, parameters: dict[str, Any], until: float = math.inf
 ) -> None:
     """Run each notebook, and leave its executed copy under `out`. Stop at the first failure."""
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     process_context(__name__)
     for path in paths:
+        if time.time() >= until:
+            raise OutOfTime(f"The time was up before {path.name} started.")
         say(f"== {path.stem}")
         target, start = out / "notebooks" / path.name, time.perf_counter()
         write_atomically(target, path.read_bytes())
         kept = "Finished runs are kept, and the same command goes on."
         try:
-            own = {"JPY_SESSION_NAME": path.name, IN_SERIES: "1"} | (env or {})
-            notebook = _papermill(path, target, parameters | {"out": str(out)}, own)
+            own = {"JPY_SESSION_NAME": path.name, IN_SERIES: "1"}
+            notebook = _papermill(path, target, parameters | {"out": str(out)}, own, until)
         except papermill.PapermillExecutionError as error:
             cause = error.evalue if error.ename == "VaelError" else f"{error.ename}: {error.evalue}"
             raise VaelError(
@@ -101,7 +138,9 @@ def tidy(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
     return notebook
 
 
-def _papermill(path: Path, target: Path, parameters: dict[str, Any], env: dict[str, str]) -> Any:
+def _papermill(
+    path: Path, target: Path, parameters: dict[str, Any], env: dict[str, str], until: float
+) -> Any:
     """It runs in a thread, since Ctrl-C would leave its event loop in pieces."""
     with ThreadPoolExecutor(1) as thread:
         notebook = thread.submit(
@@ -117,6 +156,8 @@ def _papermill(path: Path, target: Path, parameters: dict[str, Any], env: dict[s
             start_timeout=300,
         )
         try:
+            if wait([notebook], None if until == math.inf else until - time.time()).not_done:
+                raise OutOfTime(f"The time was up while {path.name} ran.")
             return notebook.result()
         finally:
             while wait([notebook], 0.1).not_done:

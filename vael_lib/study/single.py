@@ -16,8 +16,8 @@ from vael_lib.logic.circuit import Circuit
 from vael_lib.logic.limits import Limits
 from vael_lib.models.build import ModelLike, model_class
 from vael_lib.models.model import Model
-from vael_lib.runs.jobs import Job
-from vael_lib.runs.launch import Launch, fresh_since, interruptible
+from vael_lib.runs.jobs import Job, new_stamp
+from vael_lib.runs.launch import Launch, interruptible
 from vael_lib.runs.progress import say
 from vael_lib.runs.run import Run
 from vael_lib.runs.run_folder import read_config
@@ -25,13 +25,13 @@ from vael_lib.study import plots
 from vael_lib.tasks.catalog import BUILT_IN, load_task
 from vael_lib.tasks.folder import load_folder
 from vael_lib.tasks.task import Task
-from vael_lib.training.profile import Profile, parse_settings
+from vael_lib.training.profile import Profile, is_experiment, parse_settings
 
 
 @interruptible()
 def train(
     task: str | Path | Task,
-    model: ModelLike = "vael",
+    model: ModelLike | None = None,
     *,
     profile: str | Path | None = None,
     seed: int = 0,
@@ -41,20 +41,28 @@ def train(
     encoder: nn.Module | str | None = None,
     decoder: nn.Module | None = None,
     judge: Any = None,
-    fresh: bool = False,
+    fresh: bool | str = False,
     limits: Limits | None = None,
 ) -> Run:
     """Train on a built-in task, a folder or a `Task`, with the kit's models or your own.
 
-    A finished run is reused and a stopped one goes on, unless `fresh` asks to train it again.
+    `task` may also name an experiment, such as "mnist-vael.eq15". A finished run is reused and a
+    stopped one goes on, unless `fresh` asks to train it again.
     """
     changes = parse_settings(settings)
     if isinstance(encoder, str):
         changes["encoder"], encoder = encoder, None
-    budget, kind = Profile(profile, changes), model_class(model)
-    config = budget.config(task, kind, seed, limits=limits)
-    job = prepare(budget, config, task, kind, limits, encoder, decoder, judge, out_dir(out))
-    job.since = fresh_since(fresh)
+    budget = Profile(profile, changes)
+    if not is_experiment(task):
+        kind = model_class(model or "vael")
+        config = budget.config(task, kind, seed, limits=limits)
+    elif model is None:
+        config = budget.experiment(str(task), seed)
+        task, kind = config.task, model_class(config.model)
+    else:
+        raise VaelError(f"The experiment {task} names its model. Leave the other one out.")
+    job = prepare(budget, config, task, kind, out, limits, encoder, decoder, judge)
+    job.fresh = new_stamp(fresh)
     say(job.task.spec.map.describe(Circuit.from_text(job.task.program, job.task.limits)))
     return _finish(job, device)
 
@@ -64,11 +72,11 @@ def prepare(
     config: Config,
     task: str | Path | Task,
     kind: type[Model],
-    limits: Limits | None,
-    encoder: nn.Module | None,
-    decoder: nn.Module | None,
-    judge: Any,
-    out: Path,
+    out: str | Path | None,
+    limits: Limits | None = None,
+    encoder: nn.Module | None = None,
+    decoder: nn.Module | None = None,
+    judge: Any = None,
 ) -> Job:
     """The job for a user's arguments. What is wrong with them is refused before any training."""
     networks = {"encoder": encoder, "decoder": decoder}
@@ -82,7 +90,8 @@ def prepare(
         jury.checked(judge, data)(data.val[:2].images())
     for sentence in budget.unused(config, kind):
         say(f"Warning: {sentence}")
-    return Job(config, data, out / "runs", encoder=encoder, decoder=decoder, judge=judge, kind=kind)
+    runs = out_dir(out) / "runs"
+    return Job(config, data, runs, encoder=encoder, decoder=decoder, judge=judge, kind=kind)
 
 
 def resume(run: str | Path, device: str = "auto", limits: Limits | None = None) -> Run:
@@ -120,7 +129,7 @@ def _finish(job: Job, device: str) -> Run:
     return opened(job, device)
 
 
-def opened(job: Job, device: str) -> Run:
+def opened(job: Job, device: str, called: str = "") -> Run:
     """A finished job's run. Its folder gets a picture of its curves, and one of its samples."""
     run = Run(job.folder, device, job.encoder, job.decoder, model=job.kind)
     run.config = config = job.config  # the folder may come from another profile
@@ -133,5 +142,5 @@ def opened(job: Job, device: str) -> Run:
             figure = plots.stamped(draw(run), stamp)
             write_atomically(run.folder / name, plots.render(figure, "png", 150))
     for warning in run.metrics["warnings"]:
-        say(f"Warning: {warning}")
+        say(f"Warning: {called}{warning}")
     return run

@@ -14,7 +14,7 @@ from vael_lib.config import Config
 from vael_lib.devices import pick_device
 from vael_lib.errors import VaelError, did_you_mean
 from vael_lib.files import checksum, out_dir, write_atomically
-from vael_lib.runs.jobs import Outcome
+from vael_lib.runs.jobs import Outcome, new_stamp
 from vael_lib.runs.launch import run_all
 from vael_lib.runs.progress import say
 from vael_lib.runs.run import PRETRAINED, Run, load
@@ -24,10 +24,14 @@ from vael_lib.study.results import is_shipped, published, read_results, stamp, w
 from vael_lib.tasks.catalog import load_task
 from vael_lib.tasks.judges import Judge
 from vael_lib.tasks.task import Task
+from vael_lib.training.loop import OutOfTime
 from vael_lib.training.profile import Profile, check_settings, parse_seeds, parse_settings
 
-PARAMETERS = ("profile", "seeds", "out", "pretrained", "device", "scheduler", "settings")
-NO_WAIT = "To use the shipped models instead, set pretrained = True and choose Run All."
+PARAMETERS = ("profile", "seeds", "out", "pretrained", "device", "scheduler", "settings", "fresh")
+NO_WAIT = (
+    "To use the shipped models instead, first interrupt the kernel. Then set pretrained = True "
+    "and choose Run All."
+)
 
 Source = pd.DataFrame | Iterable[Run] | str
 
@@ -44,7 +48,9 @@ class Study:
         device: str = "auto",
         scheduler: str | None = None,
         settings: Any = None,
+        fresh: bool | str = False,
     ) -> None:
+        self.fresh = new_stamp(fresh)  # if any, each run is trained again, once
         self.pretrained, self.asked = parse_flag("pretrained", pretrained), parse_seeds(seeds)
         self.settings = parse_settings(settings)
         if "seed" in self.settings:
@@ -73,7 +79,7 @@ class Study:
     def parameters(self) -> dict[str, Any]:
         """What gives a notebook this same study."""
         given = self.profile.name, self.asked or "", str(self.out), self.pretrained
-        values = *given, self.device, self.scheduler or "", self.settings or ""
+        values = *given, self.device, self.scheduler or "", self.settings or "", self.fresh
         return dict(zip(PARAMETERS, values, strict=True))
 
     def __repr__(self) -> str:
@@ -126,8 +132,8 @@ class Study:
             notebook = Path(os.environ.get("JPY_SESSION_NAME", "table")).stem
             name = f"{notebook}-{checksum(map(str, [*table.index, *table.columns]))[:6]}"
         text = self._stamp(source)
-        write_csv(self.out / "tables" / f"{name}.csv", table)
-        write_latex(self.out / "tables" / f"{name}.tex", table, text)
+        write_csv(self._folder("tables") / f"{name}.csv", table)
+        write_latex(self._folder("tables") / f"{name}.tex", table, text)
         whole = "display.max_columns", None, "display.max_colwidth", None
         with pd.option_context("display.width", 200, *whole):
             display(table.round(3), Markdown("*" + re.sub(r"([\\*_$<`[])", r"\\\1", text) + "*"))
@@ -136,9 +142,14 @@ class Study:
         """Show a figure, with what made it. With a name, also save it under `figures/`."""
         stamped(figure, self._stamp(source))
         if name:
-            write_atomically(self.out / "figures" / f"{name}.png", render(figure, "png", 150))
-            write_atomically(self.out / "figures" / f"{name}.pdf", render(figure, "pdf", 150))
+            write_atomically(self._folder("figures") / f"{name}.png", render(figure, "png", 150))
+            write_atomically(self._folder("figures") / f"{name}.pdf", render(figure, "pdf", 150))
         display(Image(render(figure, "png", 100)))
+
+    def _folder(self, kind: str) -> Path:
+        """What comes from the shipped models never replaces what the user's own runs gave."""
+        own_runs = any((self.out / "results").glob("*.json"))
+        return self.out / kind / "shipped" if self.pretrained and own_runs else self.out / kind
 
     @property
     def _changes(self) -> str:
@@ -163,9 +174,9 @@ class Study:
         for sentence in dict.fromkeys(s for config in configs for s in self.profile.unused(config)):
             say(f"Warning: {sentence}")
         shipped = all((PRETRAINED / name).exists() for name in names)
-        outcomes = run_all(
-            list(configs), self.out, self.device, self.scheduler, fresh, NO_WAIT * shipped
-        )
+        hint = NO_WAIT if shipped else ""
+        place = self.device, self.scheduler
+        outcomes = run_all(list(configs), self.out, *place, fresh or self.fresh, hint)
         runs: dict[str, list[Run]] = {name: [] for name in names}
         for (config, aliases), outcome in zip(configs.items(), outcomes, strict=True):
             if isinstance(outcome, Path):
@@ -182,6 +193,8 @@ def raise_failures(configs: dict[Config, list[str]], outcomes: Iterable[Outcome]
     """One error for all the runs that failed, naming the first with each cause."""
     failures: dict[str, str] = {}
     for (config, names), outcome in zip(configs.items(), outcomes, strict=True):
+        if isinstance(outcome, OutOfTime):
+            raise outcome
         if isinstance(outcome, VaelError):
             failures.setdefault(str(outcome), f"{names[0]}, seed {config.seed}: {outcome}")
         elif isinstance(outcome, Exception):

@@ -40,6 +40,7 @@ class Tables(BaseModel):
     seed_counts: dict[str, PositiveInt] = {}  # by a pattern of experiments
     experiments: dict[str, list[str]] = {}  # by the number of the notebook that trains them
     like_full: list[str] = []  # patterns of experiments that keep the full profile's settings
+    alone: list[str] = []  # experiments whose first seed gets a GPU to itself, to measure its cost
     shipped: list[str] = []  # experiments whose models come with the kit
     families: dict[str, str | list[str]] = {}
     aids: dict[str, dict[str, Settings]] = {}  # sections that a variant with `aids = false` skips
@@ -151,6 +152,13 @@ class Profile:
         for layer in changes, self.tables.last, {"seed": seed}, self.settings:
             config = with_settings(config, layer)
         return config
+
+
+def is_experiment(name: object) -> bool:
+    """Whether a name is meant as `TASK-MODEL`, and not as a task or a folder."""
+    if not isinstance(name, str) or name in BUILT_IN or Path(name).is_dir():
+        return False
+    return name.startswith(tuple(f"{task}-" for task in BUILT_IN))
 
 
 def _layers(

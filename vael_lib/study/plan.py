@@ -1,0 +1,70 @@
+"""The runs that some notebooks need, in the order in which they train."""
+
+import copy
+import json
+import math
+import shlex
+from pathlib import Path
+
+from vael_lib.config import Config
+from vael_lib.errors import VaelError
+from vael_lib.runs.jobs import Job
+from vael_lib.runs.launch import Launch, jobs_for
+from vael_lib.study.study import Study
+
+FIGURES = ("06", "07", "08", "09", "10")  # the notebooks that draw Figures 10 to 15
+
+
+class Plan:
+    """Every experiment's first seed comes before any second seed."""
+
+    def __init__(self, study: Study, paths: list[Path], until: float = math.inf) -> None:
+        self.study, self.until = study, until
+        self.wanted: dict[Path, dict[Config, list[str]]] = {path: {} for path in paths}
+        if not study.pretrained:
+            study.task("mnist")  # so that every notebook gets the same digits, or none starts
+            self.wanted = {path: study.configs(*study.experiments(path.name[:2])) for path in paths}
+        self.names = {c: names[0] for own in self.wanted.values() for c, names in own.items()}
+        configs = sorted(self.names, key=lambda config: study.seeds.index(config.seed))
+        self.jobs = jobs_for(configs, study.out, study.fresh)
+        for config, job in self.jobs.items():
+            if isinstance(job, Job):
+                job.until = until
+                job.alone = self.names[config] in study.profile.tables.alone and self._first(job)
+
+    def launch(self, earlier: Launch | None = None) -> Launch:
+        """What is left to do now. It takes over the timings of an `earlier` launch."""
+        launch = Launch(self.jobs.values(), self.study.device, self.study.scheduler)
+        if earlier:
+            launch.timings = earlier.timings
+        return launch
+
+    def preview(self, launch: Launch) -> "Plan | None":
+        """The figures from the first seed alone, as long as later seeds have training to do."""
+        figures = [path for path in self.wanted if path.name[:2] in FIGURES]
+        if not figures or all(self._first(job) for job, steps in launch.steps.items() if steps):
+            return None
+        study = copy.copy(self.study)
+        study.seeds = study.asked = study.seeds[:1]
+        return Plan(study, figures, self.until)
+
+    def commands(self) -> list[str]:
+        """A `vael train` command for each run that is still to do."""
+        study, launch = self.study, self.launch()
+        for outcome in *self.jobs.values(), *launch.outcomes.values():
+            if isinstance(outcome, VaelError):
+                raise outcome
+        options = ["--profile", study.profile.name, "--out", str(study.out.resolve())]
+        if study.device != "auto":
+            options += ["--device", study.device]
+        for key, value in study.settings.items():
+            options += ["--set", f"{key}={json.dumps(value)}"]
+        if study.fresh:
+            options.append("--fresh")
+        runs = ((self.names[job.config], str(job.config.seed)) for job in launch.steps)
+        return [
+            shlex.join(["vael", "train", name, "--seed", seed, *options]) for name, seed in runs
+        ]
+
+    def _first(self, job: Job) -> bool:
+        return job.config.seed == self.study.seeds[0]
