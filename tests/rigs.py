@@ -75,6 +75,7 @@ def before_each_step(hook, patch=setattr):
     patch(training.Trainer, "advance", hooked)
     patch(training, "SAVE_SECONDS", 0.0)
     stopped = SimpleNamespace(perf_counter=float, process_time=float)  # so saves seem to be free
+    stopped.time = lambda: time.time()
     patch(training, "time", stopped)
 
 

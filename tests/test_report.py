@@ -1,13 +1,17 @@
 """Tables and verdicts on made-up results, and what figures say about their models."""
 
+from pathlib import Path
+
 import pandas as pd
 import pytest
+import torch
 
 import vael_lib
 from vael_lib.models.build import build_model
 from vael_lib.models.slots import Slots
 from vael_lib.models.spec import Spec
-from vael_lib.study import figures, plots, report
+from vael_lib.study import claims, figures, plots, report
+from vael_lib.tasks.scorers.frames import agent_contrast
 
 
 def results(seeds, profile="full", **experiments):
@@ -41,10 +45,49 @@ def test_a_verdict_follows_its_results_and_its_number_of_seeds(seeds, expected):
     [("paper", 93, "reproduced"), ("paper", 94, "not reproduced"), ("full", 1, "not testable")],
 )
 def test_the_cost_is_judged_only_in_the_paper_profile_on_a_gpu(profile, minutes, expected):
-    run = {"train_seconds": 60 * minutes, "peak_gpu_bytes": 1e9, "judge_accuracy": 1.0}
+    run = {
+        "train_seconds": 60 * minutes,
+        "peak_gpu_bytes": 1e9,
+        "judge_accuracy": 1.0,
+        "alone": True,
+    }
     run |= {"paths": 1.0, "next_frame_error": 0.0}
     table = report.verdicts(results(5, profile, mnist_vael=run, mario_vael=run))
     assert table["Verdict"].iloc[-1].startswith(expected)
+    shared = results(5, profile, mnist_vael=run | {"alone": False}, mario_vael=run)
+    assert report.verdicts(shared)["Verdict"].iloc[-1].startswith("not testable")
+
+
+def test_claim_5_is_judged_for_the_judge_and_for_the_eye():
+    faint = {"mean_absolute_error": 0.05, "agent_kept": 0.8, "agent_visible": 0.0}
+    table = report.verdicts(results(5, mario_ccvae=faint))
+    assert list(table["Verdict"]) == ["not reproduced", "reproduced"]
+    page = (Path(__file__).parent.parent / "docs" / "deviations.md").read_text("utf-8").lower()
+    names = {name for own in claims.DEVIATIONS.values() for name in own}
+    names |= set(table["Deviations needed"][0].split(", "))
+    assert [name for name in names if f"**{name.lower()}" not in page] == []
+
+
+def test_a_faint_agent_is_not_visible():
+    real = torch.rand(1, 1, 3, 9, 9).repeat(1, 2, 1, 1, 1)
+    floor = real.clone()
+    real[0, 0, :, :3, :3], real[0, 1, :, :3, 3:6] = 1.0, 1.0
+    drawn = torch.cat([torch.lerp(floor, real, share) for share in (0.0, 0.1, 1.0)])
+    assert agent_contrast(drawn, real).tolist() == pytest.approx([0.0, 0.1, 1.0], abs=1e-5)
+
+
+def test_the_share_of_seeds_that_succeed_has_an_exact_interval():
+    table = results(15, mnist_vael={"m_gen": 1.0, "concept_accuracy_up_to_swap": 0.97})
+    table.loc[0, "m_gen"], table.loc[1, "concept_accuracy_up_to_swap"] = 0.8, 0.7
+    assert report.successes(table).iloc[0, :2].tolist() == ["13 of 15", "0.60 to 0.98"]
+
+
+def test_a_variant_gets_a_row_of_its_own():
+    table = results(1, mnist_vael__wide={"m_gen": 0.5}, mnist_vael={"m_gen": 0.9})
+    assert list(report.headline(table)["Model"]) == ["VAEL", "VAEL, wide"]
+    runs = [vael_lib.load("mnist-vael", "cpu") for _ in range(2)]
+    runs[1].config = runs[1].config.changed(lr=0.5)
+    assert {"VAEL", "VAEL,\nlr=0.5"} <= set(texts(figures.conditional_samples(runs, "", 1)))
 
 
 def test_published_tables_hold_the_full_profiles_rows_and_no_others():
@@ -53,7 +96,7 @@ def test_published_tables_hold_the_full_profiles_rows_and_no_others():
     full = results(2, mnist_vael_plus=plus, mnist_vael_plus__sudoku=boards)
     tables = report.published(pd.concat([full, results(1, "quick", mnist_ccvae={"m_gen": 0.5})]))
     assert "| 2 | n/a | 0.990 ± 0.000 (0.990) | 0.700 ± 0.000 (0.700) |" in tables["headline"]
-    assert "| 2 | 0.960 ± 0.000 (0.960) | unselected clues 0.910 | 0.925 |" in tables["records"]
+    assert "| 2 | 0.910 ± 0.000 (0.910) | selected clues 0.960 | 0.925 |" in tables["records"]
     assert "| mnist-vael-plus, without reading back | 2 |  | 0.750 |" in tables["quality"]
     assert "| real images |  |  | 0.900 |" in tables["quality"]
     assert "CCVAE" not in tables["headline"] and "Sums" not in tables["records"]

@@ -75,9 +75,7 @@ def reproduce(
     if hours is not None and not 0 < hours < 10_000:
         raise VaelError(f"--hours takes a number above 0, such as 3.5, not {hours}.")
     if hours is not None and fresh:
-        raise VaelError(
-            "--fresh would begin anew each day. With --hours, give a new --out instead."
-        )
+        raise VaelError("--fresh would begin anew each day. With --hours, give a new --out.")
     from vael_lib.study import Study, series
     from vael_lib.study.plan import Plan
 

@@ -6,17 +6,23 @@ import numpy as np
 import pandas as pd
 from pandas import DataFrame as Runs  # of one experiment, a row for each seed
 
-# The numbers in docs/deviations.md that a claim rests on: in the paper profile, and in the others.
+# What a claim rests on, by the names in docs/deviations.md.
+DIGITS = ("Bernoulli pixels", "world first")
+MARIO = ("own sprites", "Mario's aids")
+CCVAE = ("CCVAE's prior",)
 DEVIATIONS = {
-    "1": ("9; for CCVAE also 4", "9, 11, 12, 13; for CCVAE also 4, 15"),
-    "1b": ("9; for CCVAE also 4", "9, 11, 12, 13; for CCVAE also 4, 15"),
-    "2": ("6, 9", "6, 9, 11, 12, 13"),
-    "3": ("6, 9", "6, 9, 11, 12, 13"),
-    "4": ("2; paths as in 7", "2, 11, 12, 14; paths as in 7"),
-    "5": ("2; for CCVAE also 4", "2, 11, 12, 14; for CCVAE also 4, 15"),
-    "6": ("9, 10; for CCVAE also 4", "9 to 13; for CCVAE also 4, 15"),
-    "7": ("8", "8"),
-    "8": ("9", ""),
+    "1": (*DIGITS, *CCVAE),
+    "1b": (*DIGITS, *CCVAE),
+    "1c": CCVAE,
+    "2": (*DIGITS, "Eq. 15's batches"),
+    "3": (*DIGITS, "Eq. 15's batches"),
+    "4": (*MARIO, "one program a path"),
+    "4b": ("own sprites", "one program a path"),
+    "5": ("own sprites", *CCVAE),
+    "5b": ("own sprites", *CCVAE),
+    "6": (*DIGITS, *CCVAE, "more steps for small sets"),
+    "7": ("judges' details",),
+    "8": (*DIGITS, *MARIO),
 }
 SEEDS = 5  # with fewer, a verdict is only indicative
 OPERATIONS = ["m_gen_multiplication", "m_gen_subtraction", "m_gen_power"]
@@ -55,6 +61,12 @@ def _loses_agent(ccvae: Runs) -> Finding:
     return f"{error:.3f}; {kept:.3f}", error < 0.1 and kept < 0.5
 
 
+def _hides_agent(ccvae: Runs) -> Finding:
+    """Its pixel error is under 0.1, and under half its pairs show half the agent's contrast"""
+    error, visible = ccvae[["mean_absolute_error", "agent_visible"]].mean()
+    return f"{error:.3f}; {visible:.3f}", error < 0.1 and visible < 0.5
+
+
 def _needs_more_data(vael: Runs, ccvae: Runs) -> Finding:
     """With 1,000 a pair, CCVAE is still behind on both m_class and m_gen"""
     few, many = (runs[["m_class", "m_gen"]].mean() for runs in (vael, ccvae))
@@ -69,9 +81,10 @@ def _judges(mnist: Runs, mario: Runs) -> Finding:
 
 
 def _cost(mnist: Runs, mario: Runs) -> Finding:
-    """The paper profile on a GPU needs at most a quarter more than that"""
+    """The paper profile, alone on a GPU, needs at most a quarter more than that"""
     columns = ["train_seconds", "peak_gpu_bytes"]
-    used = np.array([runs.reindex(columns=columns).mean() for runs in (mnist, mario)]) / [60, 1e9]
+    both = (runs.reindex(columns=[*columns, "alone"]) for runs in (mnist, mario))
+    used = np.array([runs[runs["alone"].eq(True)][columns].mean() for runs in both]) / [60, 1e9]
     if {*mnist["profile"], *mario["profile"]} != {"paper"} or np.isnan(used).any():
         return "no such run", None
     measured = "; ".join(f"{minutes:.0f} minutes and {size:.1f} GB" for minutes, size in used)
@@ -86,13 +99,19 @@ _CLAIMS: dict[str, tuple[Callable[..., Finding], str]] = {
         _draws_better,
         "mnist-vael.algorithm1 mnist-ccvae",
     ),
+    "1c. It does so with the appendix to the letter": (
+        _draws_better,
+        "mnist-vael.literal mnist-ccvae.literal",
+    ),
     "2. It draws for three unseen operations": (_unseen_rules, "mnist-vael.eq15"),
     "3. Sums alone may swap the positions, and 100 labelled images mend that": (
         _swaps,
         "mnist-vael mnist-vael.eq15",
     ),
     "4. It follows the shortest path and keeps the scenery": (_walks, "mario-vael"),
+    "4b. It does so with the appendix to the letter": (_walks, "mario-vael.literal"),
     "5. CCVAE reconstructs the scenery and loses the agent": (_loses_agent, "mario-ccvae"),
+    "5b. The agent is lost to the eye": (_hides_agent, "mario-ccvae"),
     "6. CCVAE needs about 3,000 images a pair to match VAEL with 10": (
         _needs_more_data,
         "mnist3-vael.n10 mnist3-ccvae.n1000",
@@ -103,7 +122,9 @@ _CLAIMS: dict[str, tuple[Callable[..., Finding], str]] = {
         "mnist-vael mario-vael",
     ),
 }
-JUDGED = list(dict.fromkeys(name for _, names in _CLAIMS.values() for name in names.split()))
+_NAMED = dict.fromkeys(name for _, names in _CLAIMS.values() for name in names.split())
+LITERAL = [name for name in _NAMED if name.endswith(".literal")]  # only the paper profile has them
+JUDGED = [name for name in _NAMED if name not in LITERAL]
 
 
 def verdicts(results: pd.DataFrame) -> pd.DataFrame:
@@ -111,12 +132,26 @@ def verdicts(results: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for claim, (judge, names) in _CLAIMS.items():
         runs = [results[results["experiment"] == name] for name in names.split()]
+        if judge is _hides_agent:  # earlier releases' results lack its measure
+            runs = [own[own.reindex(columns=["agent_visible"]).notna().all(axis=1)] for own in runs]
         if seeds := min(map(len, runs)):
             measured, met = judge(*runs)
-            needed = DEVIATIONS[claim.partition(".")[0]][set(runs[0]["profile"]) != {"paper"}]
+            needed = "" if met is None else _deviations(claim.partition(".")[0], pd.concat(runs))
             rows.append((claim, judge.__doc__, seeds, measured, _verdict(met, seeds), needed))
     columns = ["Claim", "Criterion", "Seeds", "Measured", "Verdict", "Deviations needed"]
     return pd.DataFrame(rows, columns=columns)
+
+
+def _deviations(number: str, runs: Runs) -> str:
+    names = list(DEVIATIONS[number])
+    recipes = {profile.partition("+")[0] for profile in runs["profile"]}
+    if recipes == {"rehearsal"} and number != "7":
+        names.append("a rehearsal's size")
+    elif recipes != {"paper"} and number != "7":
+        names += ["narrow networks", "one-cycle rate"]
+        names += ["Mario's aids"] if "own sprites" in names else []
+        names += ["tuned CCVAE"] if CCVAE[0] in names else []
+    return ", ".join(dict.fromkeys(names))
 
 
 def _verdict(met: bool | None, seeds: int) -> str:

@@ -25,7 +25,8 @@ class Plan:
             study.task("mnist")  # so that every notebook gets the same digits, or none starts
             self.wanted = {path: study.configs(*study.experiments(path.name[:2])) for path in paths}
         self.names = {c: names[0] for own in self.wanted.values() for c, names in own.items()}
-        configs = sorted(self.names, key=lambda config: study.seeds.index(config.seed))
+        seeds = list(dict.fromkeys([*study.seeds, *(config.seed for config in self.names)]))
+        configs = sorted(self.names, key=lambda config: seeds.index(config.seed))
         self.jobs = jobs_for(configs, study.out, study.fresh)
         for config, job in self.jobs.items():
             if isinstance(job, Job):

@@ -5,7 +5,9 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import pandas as pd
+from scipy import stats
 
+from vael_lib.config import Config
 from vael_lib.study.claims import JUDGED, OPERATIONS, swapped, verdicts
 from vael_lib.study.plots import NAMES
 from vael_lib.study.results import stamp
@@ -21,12 +23,19 @@ DRAWS = [
     for draw in (".algorithm1", "")
 ]
 CLAIMS = list(dict.fromkeys([*HEADLINE, *JUDGED]))
-TASKS = {"mnist": "2digit MNIST", "mario": "Mario"}
+BASELINES = ["mnist-ccvae.plus", "mnist-deepproblog"]
+TASKS = {"mnist": "2digit MNIST", "mario": "Mario", "mario-held-out": "Mario, unseen scenery"}
+VARIANTS = {"algorithm1": "Algorithm 1", "eq15": "Eq. 15", "plus": "with our extras"}
+SUCCESS = {"m_gen": 0.95, "concept_accuracy_up_to_swap": 0.9}  # what a seed must reach
 CONCEPTS = ["concept_accuracy", "concept_accuracy_up_to_swap"]
 
 SUMS = "m_class", {"m_class_regrouped": "regrouped", "concept_accuracy": "digits"}
-BOARDS = "sudoku_9x9", {"sudoku_9x9_unselected": "unselected clues", "sudoku_4x4": "4x4"}
+BOARDS = "sudoku_9x9_unselected", {"sudoku_9x9": "selected clues", "sudoku_4x4": "4x4"}
 SYMBOLS = "concept_accuracy", {"unseen_read": "out of distribution"}
+CALIBRATION = {  # NeSyDM's Table 3: a plain predictor, BEARS, and NeSyDM's best
+    "half-vael-plus": ("Half", 0.6940, 0.3681, 0.0418),
+    "even-odd-vael-plus": ("Even-Odd", 0.8104, 0.2882, 0.0270),
+}
 PROOFLOG, NESYDM = "DeepProofLog, Table 1", "NeSyDM, Table 3, from labels only"
 PAINT = "Think Before You Paint, Table 1, which learns the rules"
 RECORDS = {  # experiment: the task, its metric, others to show, the published figure, its source
@@ -76,16 +85,88 @@ def spreads(results: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame({"seeds": groups.size()} | cells)
 
 
+def title_of(experiment: str, model: str) -> str:
+    """An experiment's model and variants, as a figure would name them."""
+    variants = [VARIANTS.get(variant, variant) for variant in experiment.split(".")[1:]]
+    return ", ".join([NAMES.get(model, model), *variants])
+
+
 def headline(results: pd.DataFrame) -> pd.DataFrame:
-    """The models on both tasks, with their budgets."""
-    results, rows = among(results, [*DIGITS, *HEADLINE]), []
+    """Each experiment on digits and on Mario, with its budget."""
+    results, rows = among(results, [*DIGITS, *HEADLINE, "*"]), []
+    results = pd.concat([results[results["task"] == task] for task in TASKS])
     for name, scores in spreads(results, ["m_class", "m_gen", "recall", *CONCEPTS]).iterrows():
         own = results[results["experiment"] == name]
-        model = NAMES[own["model"].iloc[0]] + ", Algorithm 1" * (name == "mnist-vael.algorithm1")
-        costs = own[["m_rec", "steps", "cpu_seconds"]].mean().round().astype(int)
-        rows.append({"Task": TASKS[own["task"].iloc[0]], "Model": model, **scores, **costs})
+        names = {
+            "Task": TASKS[own["task"].iloc[0]],
+            "Model": title_of(str(name), own["model"].iloc[0]),
+        }
+        costs = own[["m_rec", "steps", "cpu_seconds"]].mean().dropna()
+        rows.append(names | dict(scores) | {key: f"{cost:.0f}" for key, cost in costs.items()})
     shorter = {"seeds": "Seeds", CONCEPTS[1]: "up to a swap", "cpu_seconds": "CPU s"}
     return pd.DataFrame(rows).rename(columns=shorter)
+
+
+def digest(results: pd.DataFrame) -> pd.DataFrame:
+    """The README's table: the means of three scores, under plain names."""
+    plain = {"seeds": "Seeds", "m_class": "Reads the sum", "m_gen": "Draws a given sum"}
+    table = means(results, ["m_class", "m_gen", "recall"]).rename(columns=plain)
+    models = results.groupby("experiment")["model"].first()
+    table.index = pd.Index([title_of(name, models[name]) for name in table.index], name="Model")
+    return table.rename(columns={"recall": "Variety"}).reset_index()
+
+
+def successes(results: pd.DataFrame) -> pd.DataFrame:
+    """How many seeds of each experiment reach `SUCCESS`, with the share's exact 95% interval."""
+    rows = {}
+    for name, own in results.groupby("experiment", sort=False):
+        count = int(own.reindex(columns=list(SUCCESS)).ge(pd.Series(SUCCESS)).all(axis=1).sum())
+        low, high = stats.binomtest(count, len(own)).proportion_ci()
+        rows[name] = f"{count} of {len(own)}", f"{low:.2f} to {high:.2f}"
+    table = pd.DataFrame.from_dict(rows, orient="index", columns=["succeed", "95% interval"])
+    scores = spreads(results, ["m_class", "m_gen", CONCEPTS[1]]).drop(columns="seeds")
+    return table.join(scores).rename_axis("experiment")
+
+
+def setup(results: pd.DataFrame) -> pd.DataFrame:
+    """A row for each experiment, with what a report must say of its training."""
+    rows = {}
+    for name, own in results.groupby("experiment", sort=False):
+        first, config = own.iloc[0], Config(**own["config"].iloc[0])
+        rows[name] = {
+            "seeds": len(own),
+            "images": first["train_images"],
+            "steps": first["steps"],
+            "batch": config.batch_size,
+            "optimiser": config.optimiser,
+            "rate": f"{config.lr:g}",
+            "parameters": first["parameters"],
+            "minutes a run": round(own["train_seconds"].mean() / 60, 1),
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("experiment")
+
+
+def compute(results: pd.DataFrame) -> pd.DataFrame:
+    """The training behind some results, for each kind of machine. Scoring is not counted."""
+    machines = results.groupby("hardware")
+    hours = machines[["train_seconds", "cpu_seconds"]].sum() / 3600
+    versions = machines["provenance"].agg(
+        lambda own: ", ".join(sorted({entry["packages"]["torch"] for entry in own}))
+    )
+    columns = {"runs": machines.size(), "hours of training": hours["train_seconds"]}
+    return pd.DataFrame(columns | {"CPU hours": hours["cpu_seconds"], "torch": versions})
+
+
+def calibration(results: pd.DataFrame) -> pd.DataFrame:
+    """`concept_ece` on the shortcut benchmarks, beside the published figures."""
+    rows = []
+    for experiment, (task, *figures) in CALIBRATION.items():
+        own = among(results, [experiment]).reindex(columns=["concept_ece"])["concept_ece"].dropna()
+        if len(own):
+            cell = f"{own.mean():.3f} ± {own.std():.3f} ({own.max():.3f})"
+            rows.append((task, len(own), cell, *figures))
+    published = ["Plain predictor", "BEARS", "NeSyDM, best"]
+    return pd.DataFrame(rows, columns=["Task", "Seeds", "vael-plus", *published])
 
 
 def targets(results: pd.DataFrame) -> pd.DataFrame:
@@ -134,7 +215,9 @@ def records(results: pd.DataFrame) -> pd.DataFrame:
 
 def published(results: pd.DataFrame) -> dict[str, str]:
     """The tables of the README and of docs/results.md, as Markdown, from all of results/."""
-    full, paper = (results[results["profile"] == name] for name in ("full", "paper"))
+    full, paper, rehearsal = (
+        results[results["profile"] == name] for name in ("full", "paper", "rehearsal")
+    )
 
     def listing(*metrics: str) -> Callable[[pd.DataFrame], pd.DataFrame]:
         return lambda rows: spreads(rows, metrics).reset_index()
@@ -142,8 +225,9 @@ def published(results: pd.DataFrame) -> dict[str, str]:
     sizes = [f"mnist3-{model}{n}" for model in MODELS for n in (".n10", ".n100", ".n1000", "")]
     scores = "m_class", "m_gen", *CONCEPTS
     tables = {
-        "headline": (headline, among(full, [*DIGITS, *HEADLINE])),
-        "draws": (listing("m_class", "m_gen", CONCEPTS[1]), among(full, DRAWS)),
+        "digest": (digest, among(full, DIGITS)),
+        "headline": (headline, among(full, [*DIGITS, *BASELINES, *HEADLINE, "mario-held-out-*"])),
+        "draws": (lambda rows: successes(rows).reset_index(), among(full, DRAWS)),
         "verdicts": (verdicts, among(full, JUDGED)),
         "quality": (lambda rows: quality(rows).reset_index(), among(full, DIGITS)),
         "data_efficiency": (listing("train_images", "steps", *scores), among(full, sizes)),
@@ -153,6 +237,15 @@ def published(results: pd.DataFrame) -> dict[str, str]:
             among(full, ["shapes-*", "coloured-digits-*"]),
         ),
         "ablation": (listing(*scores[:3], "recall"), among(full, ["*.short*"])),
+        "calibration": (calibration, among(full, CALIBRATION)),
+        "rehearsed_digits": (
+            listing(*scores[:2], CONCEPTS[1], "steps", "cpu_seconds"),
+            among(rehearsal, ["mnist-vael", "mnist-vael.*", "mnist-ccvae*", *sizes]),
+        ),
+        "rehearsed_mario": (
+            listing(*scores[:3], "agent_kept", "agent_visible", "agent_visible_drawn", "steps"),
+            among(rehearsal, ["mario-vael", "mario-vael.*", "mario-ccvae"]),
+        ),
         "full_width": (listing(*scores, "mean_absolute_error", "epochs", "cpu_seconds"), paper),
     }
     return {name: _block(make, rows) for name, (make, rows) in tables.items()}

@@ -53,6 +53,12 @@ def published(*names: str) -> pd.DataFrame:
     return read_results(paths).assign(shipped=True)
 
 
+def rehearsed() -> pd.DataFrame:
+    """The shipped results of the rehearsal profile. Their names are the full profile's too."""
+    paths = result_files(shipped("results") / "rehearsal", "rehearsal")
+    return read_results(paths).assign(shipped=True)
+
+
 def is_shipped(results: pd.DataFrame) -> pd.Series:
     return results.reindex(columns=["shipped"])["shipped"].eq(True)
 
@@ -61,7 +67,9 @@ def stamp(results: pd.DataFrame) -> str:
     """Which profile, data and seeds made these results."""
     seeds = sorted(results["seed"].unique())
     counts = results.groupby("experiment")["seed"].nunique()
-    which = f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
+    which = f"seed {seeds[0]}" if len(seeds) == 1 else f"seeds {', '.join(map(str, seeds))}"
+    if len(seeds) > 5 and seeds == list(range(seeds[0], seeds[-1] + 1)):
+        which = f"seeds {seeds[0]} to {seeds[-1]}"
     if counts.min() < len(seeds):
         which += f" ({counts.min()} to {counts.max()} a setting)"
     named = results["profile"].mask(is_shipped(results), "shipped " + results["profile"])

@@ -1,5 +1,6 @@
 """What a notebook asks for: the runs, results and judges of one profile, built when missing."""
 
+import glob
 import os
 import re
 from collections.abc import Iterable
@@ -20,14 +21,22 @@ from vael_lib.runs.progress import say
 from vael_lib.runs.run import PRETRAINED, Run, load
 from vael_lib.runs.tables import write_csv, write_latex
 from vael_lib.study.plots import render, stamped
-from vael_lib.study.results import is_shipped, published, read_results, stamp, write_result
+from vael_lib.study.results import (
+    is_shipped,
+    published,
+    read_results,
+    rehearsed,
+    result_files,
+    stamp,
+    write_result,
+)
 from vael_lib.tasks.catalog import load_task
 from vael_lib.tasks.judges import Judge
 from vael_lib.tasks.task import Task
 from vael_lib.training.loop import OutOfTime
 from vael_lib.training.profile import Profile, check_settings, parse_seeds, parse_settings
 
-PARAMETERS = ("profile", "seeds", "out", "pretrained", "device", "scheduler", "settings", "fresh")
+PARAMETERS = ("profile", "seeds", "out", "pretrained", "device", "scheduler", "settings")
 NO_WAIT = (
     "To use the shipped models instead, first interrupt the kernel. Then set pretrained = True "
     "and choose Run All."
@@ -71,16 +80,18 @@ class Study:
     def from_notebook(cls, namespace: dict[str, Any]) -> "Study":
         """Take a notebook's parameters, and refuse any that papermill injected by mistake."""
         injected = [cell for cell in namespace.get("In", []) if cell.startswith("# Parameters\n")]
-        for name in re.findall(r"^(\S+) = ", "\n".join(injected), re.MULTILINE):
-            if name not in PARAMETERS:
+        names = re.findall(r"^(\S+) = ", "\n".join(injected), re.MULTILINE)
+        for name in names:
+            if name not in (*PARAMETERS, "fresh"):  # which `reproduce --fresh` adds
                 raise VaelError(f"Unknown parameter {name!r}.{did_you_mean(name, PARAMETERS)}")
-        return cls(**{name: namespace[name] for name in PARAMETERS if name in namespace})
+        return cls(**{name: namespace[name] for name in (*PARAMETERS, *names) if name in namespace})
 
     def parameters(self) -> dict[str, Any]:
         """What gives a notebook this same study."""
         given = self.profile.name, self.asked or "", str(self.out), self.pretrained
-        values = *given, self.device, self.scheduler or "", self.settings or "", self.fresh
-        return dict(zip(PARAMETERS, values, strict=True))
+        values = *given, self.device, self.scheduler or "", self.settings or ""
+        stamp = {"fresh": self.fresh} if self.fresh else {}
+        return dict(zip(PARAMETERS, values, strict=True)) | stamp
 
     def __repr__(self) -> str:
         if self.pretrained:
@@ -122,9 +133,20 @@ class Study:
             write_result(folder, name, run) for name, runs in trained for run in runs
         )
 
+    def results_so_far(self) -> pd.DataFrame:
+        """A row for each run that this profile's experiments have finished. Nothing trains."""
+        if self.pretrained:
+            return published().query("profile == 'full'")
+        table = read_results(result_files(self.out / "results", glob.escape(self.profile.label)))
+        return table.drop_duplicates(["task", "model", "seed", "cpu_seconds", "train_seconds"])
+
     def published(self, *names: str) -> pd.DataFrame:
         """The results that ship with the kit, whatever this study's profile. Nothing trains."""
         return published(*names)
+
+    def rehearsed(self) -> pd.DataFrame:
+        """The shipped results of the paper profile's recipes, at a size that a CPU can try."""
+        return rehearsed()
 
     def table(self, table: pd.DataFrame, source: Source, name: str | None = None) -> None:
         """Show a table, with what made it, and save it under `tables/` as CSV and LaTeX."""

@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -112,7 +111,7 @@ class Trainer:
                     self._validate()
             if watch:
                 watch(self)
-            now, late = time.perf_counter(), not last and datetime.now().timestamp() >= until
+            now, late = time.perf_counter(), not last and time.time() >= until
             if state_file and (last or late or now >= save_at):
                 self._save(state_file)
                 save_at = now + max(SAVE_SECONDS, 60 * (time.perf_counter() - now))

@@ -38,6 +38,7 @@ class Tables(BaseModel):
 
     seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(min_length=1)] = [0]
     seed_counts: dict[str, PositiveInt] = {}  # by a pattern of experiments
+    more_seeds: dict[str, list[Annotated[int, Field(ge=0, lt=2**31)]]] = {}  # by experiment
     experiments: dict[str, list[str]] = {}  # by the number of the notebook that trains them
     like_full: list[str] = []  # patterns of experiments that keep the full profile's settings
     alone: list[str] = []  # experiments whose first seed gets a GPU to itself, to measure its cost
@@ -116,7 +117,8 @@ class Profile:
     def seeds_of(self, experiment: str) -> list[int]:
         """The seeds that an experiment gets when the user names none."""
         counts = self.tables.seed_counts
-        return self.seeds[: next((counts[p] for p in counts if fnmatchcase(experiment, p)), None)]
+        count = next((counts[p] for p in counts if fnmatchcase(experiment, p)), None)
+        return [*self.seeds, *self.tables.more_seeds.get(experiment, [])][:count]
 
     def unused(self, config: Config, kind: type[Model] | None = None) -> list[str]:
         """A sentence for each of the user's settings that does nothing in this config."""
@@ -270,6 +272,8 @@ def _extended(tables: dict[str, Any]) -> dict[str, Any]:
         return tables
     path = PACKAGE / "profiles" / f"{tables.pop('extends')}.toml"
     merged = _merge(_extended(tomllib.loads(path.read_text(encoding="utf-8"))), tables)
+    if "seeds" in tables:
+        merged["more_seeds"] = tables.get("more_seeds", {})
     if isinstance(own := tables.get("seed_counts"), dict):  # the first match wins, so these lead
         merged["seed_counts"] = own | merged["seed_counts"]
     return merged

@@ -90,7 +90,7 @@ def sudoku(exam: Exam) -> dict[str, float]:
     every, selected = (clue_digits(exam.split, selector, part) for part in (1.0, SELECTED))
     for name, program, clues, digits in (
         ("sudoku_4x4", "sudoku", range(4, 9), every),
-        ("sudoku_9x9_selected", "sudoku_9x9", range(27), selected),
+        ("sudoku_9x9", "sudoku_9x9", range(27), selected),
         ("sudoku_9x9_unselected", "sudoku_9x9", range(27), every),
     ):
         rules = model.bind(load_program(program, drawing=True))
