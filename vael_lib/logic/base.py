@@ -30,7 +30,8 @@ class LogicModule(nn.Module):
         self.source, self.limits = source, limits
         self.groups, self.values, self.queries = program.groups, program.values, program.queries
         self.networks, self.inputs, self.layout = program.networks, program.inputs, program.layout
-        self.objects, self.layout_slip = program.objects, program.layout_slip
+        self.objects, self.same_under = program.objects, program.same_under
+        self.layout_slip = program.layout_slip
         for warning in program.warnings:
             say_once(warning)
         self._arities = program.arities

@@ -42,6 +42,7 @@ class Outline:
     layout: tuple[tuple[str, ...], ...] | None
     layout_slip: str | None  # the message for a `layout` that nothing calls and that is no layout
     objects: int | None  # N of `objects(N).`, whose layout is one row of the slots 0 to N - 1
+    same_under: tuple[str, ...]  # the changes that keep a loose object's symbol
     parameters: tuple[tuple[tuple[str, ...], tuple[float, ...]], ...]  # heads, starting values
     queries: tuple[str, ...]
     given: Conjunction  # the program's own evidence

@@ -13,6 +13,14 @@ Shape = tuple[int, int, int]  # channels, height, width
 
 
 @dataclass(frozen=True)
+class Loose:
+    """What a model knows of loose objects. They fill the first slots, and other tiles are zeros."""
+
+    counts: tuple[int, ...]  # how many training pictures had no object, one, two and so on
+    same_under: tuple[str, ...]  # the changes that keep a symbol
+
+
+@dataclass(frozen=True)
 class Spec:
     """It is stored beside the weights. The defaults are what format 1 meant."""
 
@@ -26,6 +34,12 @@ class Spec:
     layout: Slots | None = None
     limits: Limits = field(default_factory=Limits)
     usual: tuple[list[float], list[float]] | None = None  # the least and most `looks` in training
+    loose: Loose | None = None
+
+    @property
+    def empty(self) -> tuple[int, ...]:
+        """The classes of a slot that no loose object fills."""
+        return empty_classes(self.classes) if self.loose else ()
 
     @property
     def map(self) -> Slots:
@@ -49,3 +63,13 @@ def looks(tiles: Tensor) -> Tensor:
     """The brightness and the contrast of tiles: [..., C, H, W] -> [..., 2]."""
     pixels = tiles.flatten(-3)
     return torch.stack([pixels.mean(-1), pixels.std(-1)], -1)
+
+
+def filled(tiles: Tensor) -> Tensor:
+    """Whether each tile [..., C, H, W] holds a loose object."""
+    return tiles.amax((-3, -2, -1)) > 0.5 / 255
+
+
+def empty_classes(classes: tuple[str, ...]) -> tuple[int, ...]:
+    """`none`, or that of each attribute."""
+    return tuple(k for k, name in enumerate(classes) if name.rpartition("=")[2] == "none")

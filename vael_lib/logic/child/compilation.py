@@ -98,6 +98,7 @@ class Compilation:
             "layout": rows,
             "layout_slip": slip and messages.quoted(slip, self.text),
             "objects": count,
+            "same_under": objects.same_under(program) if count else [],
             "parameters": program.parameters,
             "queries": list(queries),
             "given": [(atom, holds) for atom, holds, _ in evidence],

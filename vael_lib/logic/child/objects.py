@@ -6,12 +6,13 @@ cannot be this declaration, is left alone.
 
 from problog.logic import Constant, Term
 
-from vael_lib.errors import VaelError
+from vael_lib.errors import VaelError, did_you_mean
 from vael_lib.logic.child.grounding import Grounder, GroupKey
 from vael_lib.logic.child.program import Program
 from vael_lib.logic.child.terms import heads_and_body
 
 MAX_OBJECTS = 200
+CHANGES = ("turns", "mirrors", "colours")
 
 
 def declared(
@@ -43,6 +44,23 @@ def declared(
             f"If it is meant to: {error}"
         )
         return None
+
+
+def same_under(program: Program) -> list[str]:
+    """The changes that keep an object's symbol, from facts such as `same_under(turns).`"""
+    changes = set()
+    for statement in program.statements:
+        (head, *_), body = split(statement)
+        if head.functor != "same_under":
+            continue
+        change = ", ".join(map(str, head.args)).replace("colors", "colours")
+        if body is not None or change not in CHANGES:
+            raise VaelError(
+                f"Line {program.line(head)}: same_under is a plain fact that names one change, as "
+                f"in same_under(turns).{did_you_mean(change, CHANGES)}"
+            )
+        changes.add(change)
+    return sorted(changes)
 
 
 def every_group(program: Program, count: int) -> list[GroupKey]:
