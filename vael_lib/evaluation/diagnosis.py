@@ -114,8 +114,9 @@ def _unused_symbols(model: Model, val: Split) -> str:
     rules = model.rules
     expected = seen = torch.zeros(len(rules.columns), device=model.device)
     for part in batches(val.to(model.device), model.spec):
-        logits = rules.facts(model.logits(part.images()))
-        given = rules.circuit.marginals(torch.zeros_like(logits), model.evidence(part.labels))
+        read = model.logits(images := part.images())
+        logits, even = rules.facts(read), model.view.logits(torch.zeros_like(read), images)
+        given = rules.circuit.marginals(rules.facts(even), model.evidence(part.labels))
         expected = expected + given.sum(0)
         seen = seen + rules.circuit.most_likely(logits).sum(0)
     heads = [head for group in rules.circuit.groups for head in group]

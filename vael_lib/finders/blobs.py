@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy import ndimage
-from skimage.morphology import convex_hull_image
 from torch import Tensor
 
 from vael_lib.errors import VaelError
@@ -95,6 +94,8 @@ def _usual_extent(every: list[Blobs]) -> float:
 
 
 def _is_convex(blob: np.ndarray) -> bool:
+    from skimage.morphology import convex_hull_image  # slow to import
+
     hull = convex_hull_image(blob, offset_coordinates=False)
     return bool(ndimage.binary_fill_holes(blob).sum() >= 0.96 * hull.sum())
 

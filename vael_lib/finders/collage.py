@@ -32,7 +32,9 @@ class Habits(NamedTuple):
     def of(cls, pictures: list[Tensor], spots: list[Tensor]) -> "Habits":
         small = torch.stack([F.adaptive_avg_pool2d(pixels / 255, BACKDROP) for pixels in pictures])
         sizes = [(*pixels.shape[:0:-1], max(pixels.shape[1:])) for pixels in pictures]
-        shares = torch.cat([own / torch.tensor(size) for own, size in zip(spots, sizes, strict=True)])
+        shares = torch.cat(
+            [own / torch.tensor(size) for own, size in zip(spots, sizes, strict=True)]
+        )
         places = torch.histogramdd(shares[:, [1, 0]], PLACES, range=[0, 1, 0, 1]).hist
         sides = shares[:, 2].quantile(torch.linspace(0.05, 0.95, 19))
         return cls(small.median(0).values, places, sides)
@@ -56,7 +58,9 @@ def replace(picture: Tensor, spots: Tensor, slot: int, old: Tensor, new: Tensor)
     differs = ((new - old).abs().amax(0, keepdim=True) / INK - 0.5).clamp(0, 1)
     differs = F.avg_pool2d(F.max_pool2d(differs, 3, 1, 1), 3, 1, 1, count_include_pad=False)
     within = turned(points, -spots[slot, 3])
-    cover = _stretched(differs * _without_neighbours(old), within) * _feather(points, spots[slot, 3])
+    cover = _stretched(differs * _without_neighbours(old), within) * _feather(
+        points, spots[slot, 3]
+    )
 
     # Pixels that lie nearer to another object are that object's.
     others = (torch.cat([spots[:slot], spots[slot + 1 :]]) - spots[slot])[:, :2] / spots[slot, 2]

@@ -33,7 +33,7 @@ class DeepProbLog(Model):
         # Two aids that vael-plus may get, so that the comparison is fair.
         log_symbols = self.rules.log_softmax(logits, self.rules.allowed)
         if self.config.w_balance:
-            terms["balance"] = balance(log_symbols, self.rules.allowed)
+            terms["balance"] = balance(*self.view.contested(log_symbols, self.rules.allowed))
         if (true := batch.symbols) is not None:
             log_p = log_symbols[: len(true)].transpose(1, 2)
             terms["symbols"] = F.nll_loss(log_p, true, ignore_index=-1, reduction="sum") / len(true)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from vael_lib.config import Config
 from vael_lib.logic.circuit import EvidenceLike
+from vael_lib.logic.solver import Solver
 from vael_lib.models.rules import Rules
 from vael_lib.models.spec import Spec, filled
 from vael_lib.models.views import PerSlot
@@ -79,14 +80,23 @@ class LooseSlots(PerSlot):
     def imagine(self, rules: Rules, logits: Tensor, evidence: EvidenceLike) -> Tensor:
         """First a count, as likely as the data and the evidence make it, and then the objects."""
         slots = torch.arange(rules.slots, device=logits.device).expand(len(logits), -1)
-        evidence = rules.circuit.condition(evidence)
+        if not isinstance(rules.circuit, Solver):
+            evidence = rules.circuit.condition(evidence)
         scores = [
-            self._log_weight(count)
-            + rules.log_prob(pinned(logits, slots < count, self.spec.empty), evidence)
+            self._log_weight(count) + self._log_fit(rules, logits, slots < count, evidence)
             for count in range(rules.slots + 1)
         ]
         counts = torch.distributions.Categorical(logits=torch.stack(scores, 1)).sample()
         return rules.sample(pinned(logits, slots < counts[:, None], self.spec.empty), evidence)
+
+    def _log_fit(
+        self, rules: Rules, logits: Tensor, present: Tensor, evidence: EvidenceLike
+    ) -> Tensor:
+        """log P(evidence | those slots are filled), [B]. A solver tells only if it is possible."""
+        logits = pinned(logits, present, self.spec.empty)
+        if not isinstance(rules.circuit, Solver):
+            return rules.log_prob(logits, evidence)
+        return (logits * rules.sample(logits[:1], evidence)).sum((1, 2))
 
     def _log_weight(self, count: int) -> float:
         seen = {known: times for known, times in enumerate(self.loose.counts) if times}

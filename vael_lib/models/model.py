@@ -14,6 +14,7 @@ from vael_lib.logic.circuit import Circuit, Evidence, EvidenceLike
 from vael_lib.logic.solver import Solver
 from vael_lib.models import networks
 from vael_lib.models.elbo import DONE, Stage
+from vael_lib.models.loose import LooseSlots
 from vael_lib.models.networks import Network
 from vael_lib.models.rules import Rules
 from vael_lib.models.spec import HasSpec, Spec
@@ -85,6 +86,8 @@ class Model(nn.Module):
     # Parts to build it from
 
     def make_view(self) -> View:
+        if self.spec.loose and self.config.per_slot:
+            return LooseSlots(self.config, self.spec)
         return view_for(self.config, self.spec)
 
     def make_encoder(self, outputs: int) -> Network:
@@ -180,6 +183,11 @@ class Model(nn.Module):
         """Attach another program. No weight changes, and learned probabilities carry over."""
         if not self.can("logits"):
             raise self._cannot("take a program", "logits")
+        if self.spec.loose and not circuit.objects:
+            raise VaelError(
+                "This model finds loose objects, so its programs must say how many there may be, "
+                f"as in objects({self.spec.slots}), and have the value none. See docs/objects.md."
+            )
         same = circuit.source == self.spec.program and circuit.groups == self.rules.circuit.groups
         rules = Rules(circuit, self.spec.classes, self.spec.map if same else None, self.rules)
         if not self.view.any_slots and rules.slots != self.spec.slots:

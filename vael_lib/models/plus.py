@@ -74,7 +74,7 @@ def terms(model: "VAEL", out: Pass) -> dict[str, Tensor]:
     if config.w_focus:
         found["focus"] = focus(out.pixels, out.images)
     if config.w_balance:
-        found["balance"] = balance(out.log_symbols, model.rules.allowed)
+        found["balance"] = balance(*model.view.contested(out.log_symbols, model.rules.allowed))
     if config.w_features:
         found["features"] = _features(model, out)
     if config.w_recombine:
@@ -103,8 +103,9 @@ def _features(model: "VAEL", out: Pass) -> Tensor:
     body = nn.Sequential(*list(model.encoder)[:-1]).eval()
     frozen = {name: weight.detach() for name, weight in body.named_parameters()}
     frozen |= {name: buffer.clone() for name, buffer in body.named_buffers()}
-    drawn = functional_call(body, frozen, model.view.split(out.pixels[rows].sigmoid()))
-    real = functional_call(body, frozen, model.view.split(out.images[rows]))
+    shown = model.view.occupied(out.images[rows])
+    drawn = functional_call(body, frozen, model.view.split(out.pixels[rows].sigmoid())[shown])
+    real = functional_call(body, frozen, model.view.split(out.images[rows])[shown])
     model.encoder.train(training)
     return F.mse_loss(drawn, real) / real.square().mean()
 

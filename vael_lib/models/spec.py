@@ -19,6 +19,10 @@ class Loose:
     counts: tuple[int, ...]  # how many training pictures had no object, one, two and so on
     same_under: tuple[str, ...]  # the changes that keep a symbol
 
+    @property
+    def mean_count(self) -> float:
+        return sum(count * times for count, times in enumerate(self.counts)) / sum(self.counts)
+
 
 @dataclass(frozen=True)
 class Spec:

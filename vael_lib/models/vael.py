@@ -103,7 +103,7 @@ class VAEL(Model):
     def imagine(self, rules: Rules, evidence: EvidenceLike, count: int) -> Tensor:
         shape = count, self.view.count(rules.slots), self.config.z_sym
         logits = self.prior.facts(self.fact_logits, shape, self.device)
-        return rules.sample(logits, evidence)
+        return self.view.imagine(rules, logits, evidence)
 
     def paint(self, rules: Rules, world: Tensor) -> Tensor:
         """Images [B, slots, C, H, W] of worlds, with `z` from the prior."""

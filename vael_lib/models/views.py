@@ -4,8 +4,10 @@ from torch import Tensor, nn
 
 from vael_lib.config import Config
 from vael_lib.errors import VaelError
+from vael_lib.logic.circuit import EvidenceLike
 from vael_lib.models import plus
 from vael_lib.models.elbo import Stage
+from vael_lib.models.rules import Rules
 from vael_lib.models.slots import cut, join
 from vael_lib.models.spec import Shape, Spec
 
@@ -61,6 +63,18 @@ class View:
     def styled(self, symbols: Tensor) -> Tensor:
         """Of a generated image's symbols [B, slots], those that get a `z` of their own."""
         return symbols[:, :1] if self.one_style else symbols
+
+    def occupied(self, images: Tensor) -> Tensor | slice:
+        """The rows of `split(images)` that show something."""
+        return slice(None)
+
+    def contested(self, log_symbols: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
+        """Of the groups' distributions and their classes, those that the networks decide."""
+        return log_symbols, allowed
+
+    def imagine(self, rules: Rules, logits: Tensor, evidence: EvidenceLike) -> Tensor:
+        """Worlds for new images, from the prior's logits [B, slots, classes]."""
+        return rules.sample(logits, evidence)
 
 
 class WholeImage(View):

@@ -24,6 +24,7 @@ from vael_lib.errors import VaelError
 from vael_lib.evaluation import diagnosis
 from vael_lib.evaluation.metrics import evaluate
 from vael_lib.files import damaged, lock, read_tensors, write_atomically, write_json, write_tensors
+from vael_lib.finders import objects
 from vael_lib.fingerprint import is_library
 from vael_lib.models import backbone
 from vael_lib.models.model import Model
@@ -138,6 +139,8 @@ class Job:
         folder = self.workplace
         for leftover in folder.glob(".*.partial"):  # of a write that a kill cut short
             leftover.unlink()
+        if self.task.finder and not (folder / objects.FILE).exists():
+            self.task.finder.save(folder / objects.FILE)
         if not (folder / CONFIG).exists():
             data = {"source": self.task.source, "checksum": self.task.checksum}
             data |= run_folder.read_config(source)[2] if source else {"code": identity.code_key()}

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from vael_lib.errors import VaelError
+from vael_lib.finders import objects
 from vael_lib.finders.base import Finder, Found
 from vael_lib.finders.ink import InkFinder
 from vael_lib.finders.tiles import EqualTiles
@@ -33,10 +34,8 @@ class Seen(NamedTuple):
 
 def finder_of(folder: Path, spec: Spec) -> Finder:
     """The finder that the run learned, or else the one that suits its training images."""
-    if (folder / "finder.safetensors").exists():
-        from vael_lib.finders.objects import ObjectFinder
-
-        return ObjectFinder.load(folder / "finder.safetensors")
+    if spec.loose:
+        return objects.ObjectFinder.load(folder / objects.FILE)
     return InkFinder(spec.tile) if InkFinder.serves(spec) else EqualTiles(spec.tile)
 
 

@@ -250,6 +250,8 @@ class Run:
         """The rules, and all that must hold. It says once where a new program's groups lie."""
         given = _terms(evidence)
         rules = self._rules(program, given)
+        if self._spec.loose:  # the number of objects is drawn by its probability
+            rules = self._compiled(rules, program)
         circuit = rules.circuit
         if circuit.source == self._spec.program:
             given += _terms(self._spec.constraint)

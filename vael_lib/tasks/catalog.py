@@ -8,7 +8,7 @@ from pathlib import Path
 from vael_lib.config import Config
 from vael_lib.errors import VaelError
 from vael_lib.logic.limits import Limits
-from vael_lib.tasks import held_out, mario, mnist
+from vael_lib.tasks import held_out, mario, mnist, scattered
 from vael_lib.tasks.folder import load_folder
 from vael_lib.tasks.mnist_source import SUBSET
 from vael_lib.tasks.task import Task
@@ -23,6 +23,7 @@ BUILT_IN: dict[str, Callable[[float, int | None], Task]] = {
     "even-odd": lambda fraction, _: held_out.rsbench("even-odd", fraction),
     "shapes": lambda fraction, _: held_out.shapes(fraction),
     "coloured-digits": lambda fraction, _: held_out.coloured_digits(fraction),
+    "scattered": lambda fraction, _: scattered.digit_sums(fraction),
     "mario": lambda fraction, _: mario.moves(fraction),
     "mario-held-out": lambda fraction, _: mario.moves(fraction, hold_out_scenery=True),
 }

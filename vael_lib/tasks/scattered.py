@@ -7,9 +7,9 @@ from torch import Tensor
 
 from vael_lib.files import checksum
 from vael_lib.randomness import seeded
-from vael_lib.tasks.loose import Photos, loose_fields, with_none
 from vael_lib.tasks.mnist import digit_pools
 from vael_lib.tasks.mnist_source import Digits, load_digits
+from vael_lib.tasks.own.loose import Photos, loose_fields, with_none
 from vael_lib.tasks.own.scene import Scene
 from vael_lib.tasks.task import Task, program
 

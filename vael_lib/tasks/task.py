@@ -9,9 +9,10 @@ from torch import Tensor
 
 from vael_lib.errors import VaelError
 from vael_lib.files import PACKAGE, checksum
+from vael_lib.finders.objects import ObjectFinder
 from vael_lib.logic.limits import Limits
 from vael_lib.models.slots import Slots
-from vael_lib.models.spec import Spec, looks
+from vael_lib.models.spec import Loose, Spec, looks
 from vael_lib.tasks.own.datasets import Pairs, read_dataset
 from vael_lib.tasks.own.scene import Program, Scene
 from vael_lib.tasks.scorers.exam import Scorer
@@ -48,6 +49,8 @@ class Task:
     judge_data: tuple[Split, ...] = ()  # to train and test a judge on, if not `train` and `test`
     scorers: Sequence[Scorer] = ()  # the metrics that are particular to this task
     limits: Limits = field(default_factory=Limits)  # under which the program compiles
+    loose: Loose | None = None  # for a program with objects(N),
+    finder: ObjectFinder | None = None  # and what found them
 
     @classmethod
     def from_dataset(
@@ -95,7 +98,8 @@ class Task:
         least, most = looks(images).flatten(0, 1).aminmax(dim=0)
         logic = self.classes, self.labels, self.program, self.constraint, self.open_labels
         usual = least.tolist(), most.tolist()
-        return Spec((channels, height, width), slots, *logic, self.layout, self.limits, usual)
+        tile = channels, height, width
+        return Spec(tile, slots, *logic, self.layout, self.limits, usual, self.loose)
 
     @cached_property
     def checksum(self) -> str:

@@ -26,6 +26,7 @@ from vael_lib.tasks.task import Task
 PROFILES = ("smoke", "quick", "full", "paper", "rehearsal")
 FIXED = {"task", "model", "profile", "own_networks", "own_model", "own_settings"}
 TAUGHT_PER_BATCH = 4  # where a user's data has true symbols
+CROWD = 4  # loose objects in a picture, on average
 
 Settings = dict[str, Any]
 
@@ -94,6 +95,8 @@ class Profile:
             hint = did_you_mean(str(task), BUILT_IN)
             raise VaelError(f"{str(task)!r} is neither a built-in task nor a folder.{hint}")
         sections = ["folder", "attributes"] if task.spec.map.has_attributes else ["folder"]
+        if task.loose:
+            sections += ["loose", "crowded"] if task.loose.mean_count > CROWD else ["loose"]
         teaches = len(task.taught) and "taught_per_batch" not in model.ignores
         taught = {"taught_per_batch": TAUGHT_PER_BATCH} if teaches and model.can("logits") else {}
         return self._layered(name, model, seed, sections, variants, taught)
@@ -243,7 +246,14 @@ def _checked(own: dict[str, Any], path: Path) -> Tables:
             )
         tables = Tables(**_extended(own))
         families = [[f] if isinstance(f, str) else f for f in tables.families.values()]
-        known = {"all", "folder", "attributes", *BUILT_IN, *(f for own in families for f in own)}
+        known = {
+            "all",
+            "folder",
+            "attributes",
+            "crowded",
+            *BUILT_IN,
+            *(f for own in families for f in own),
+        }
         for section, parts in tables.__pydantic_extra__.items():
             for name, names in (
                 (section, sorted(known)),

@@ -50,7 +50,7 @@ def same_under(program: Program) -> list[str]:
     """The changes that keep an object's symbol, from facts such as `same_under(turns).`"""
     changes = set()
     for statement in program.statements:
-        (head, *_), body = split(statement)
+        (head, *_), body = heads_and_body(statement)
         if head.functor != "same_under":
             continue
         change = ", ".join(map(str, head.args)).replace("colors", "colours")

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from tqdm import tqdm
 
@@ -21,6 +20,7 @@ from vael_lib.models.spec import Loose, empty_classes
 from vael_lib.randomness import seeded
 from vael_lib.tasks.own.messages import listed, tell
 from vael_lib.tasks.own.scene import Scene
+from vael_lib.tasks.scorers.exam import share
 from vael_lib.tasks.scorers.objects import by_place
 from vael_lib.tasks.split import UNKNOWN, Split
 
@@ -41,6 +41,7 @@ class Photos:
     shown: Sequence[Tensor | None]  # [k]: each box's class or UNKNOWN, for scoring only
     symbols: Tensor | None = None  # [N, groups], for the objects from left to right
     taught: Tensor | None = None  # [N]: whether training may use a row's symbols
+    origins: Tensor | None = None  # [N]: each picture's row in the user's data
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,17 @@ class LooseSplit(Split):
 
     def __getitem__(self, rows: Tensor | slice) -> Self:
         return replace(super().__getitem__(rows), counts=self.counts[rows], truth=self.truth[rows])
+
+    def finds(self) -> dict[str, float]:
+        """How well the finder did, on the pictures for which that is known."""
+        objects, found, _ = self.truth.T
+        scores = {}
+        if (counted := objects != UNKNOWN).any():
+            scores["count_accuracy"] = share((self.counts == objects)[counted])
+        if (boxed := found != UNKNOWN).any():
+            scores["objects_found"] = int(found[boxed].sum()) / max(1, int(objects[boxed].sum()))
+            scores["false_finds"] = int((self.counts - found)[boxed].sum()) / int(boxed.sum())
+        return scores
 
 
 def loose_fields(
@@ -82,6 +94,8 @@ def loose_fields(
 
 def match(found: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
     """Pairs of a find [k, 2 or more] and a true box whose middle is within half a side of it."""
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
     true = spots.spots_of(boxes.float())
     distances = (found[:, None, :2] - true[:, :2]).norm(dim=2) / true[:, 2]
     rows, columns = map(torch.from_numpy, linear_sum_assignment(distances.clamp(max=0.5).numpy()))
