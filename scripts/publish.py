@@ -60,11 +60,27 @@ def train(study: Study, options: argparse.Namespace) -> None:
     raise_failures(configs, outcomes)
 
 
+def rehearsals(out: Path) -> tuple[Study, list[str]]:
+    """The rehearsal profile, and its experiments that are not the full profile's."""
+    study = Study("rehearsal", out=out, device="cpu")
+    ours = study.profile.tables.like_full
+    names = experiments(study, [])
+    return study, [name for name in names if not any(fnmatchcase(name, p) for p in ours)]
+
+
+def rehearse(study: Study, options: argparse.Namespace) -> None:
+    """Train the paper profile's recipes at a rehearsal's size."""
+    small, names = rehearsals(study.out)
+    configs = small.configs(*names)
+    raise_failures(configs, run_all(list(configs), study.out, "cpu", fresh=options.fresh))
+
+
 def results(study: Study, _: argparse.Namespace) -> None:
-    """Replace results/full-*.json by the results of the runs that are finished."""
-    written = [write_result(RESULTS, *pair) for pair in finished(study, experiments(study, []))]
-    for path in set(result_files(RESULTS, "full")) - set(written):
-        path.unlink()
+    """Write the results of the runs that are finished. Those of the others stay as they are."""
+    for pair in finished(study, experiments(study, [])):
+        write_result(RESULTS, *pair)
+    for pair in finished(*rehearsals(study.out)):
+        write_result(RESULTS / "rehearsal", *pair)
 
 
 def models(study: Study, _: argparse.Namespace) -> None:
@@ -108,7 +124,8 @@ def notebooks(study: Study, options: argparse.Namespace) -> None:
 
 def tables(*_: object) -> None:
     """Fill each block between <!-- NAME --> and <!-- end --> in the README and the docs."""
-    blocks = report.published(read_results(result_files(RESULTS, "*")))
+    paths = result_files(RESULTS, "*") + result_files(RESULTS / "rehearsal", "*")
+    blocks = report.published(read_results(paths))
     for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
         text = re.sub(
             r"(<!-- (\w+) -->\n).*?(<!-- end -->)",
@@ -119,7 +136,9 @@ def tables(*_: object) -> None:
         page.write_text(text, encoding="utf-8")
 
 
-STEPS = {step.__name__: step for step in (train, results, models, figures, notebooks, tables)}
+STEPS = {
+    step.__name__: step for step in (train, rehearse, results, models, figures, notebooks, tables)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -15,7 +15,7 @@ from vael_lib.tasks.mnist_source import FULL
 from vael_lib.training.profile import Profile
 
 ROOT = Path(__file__).parent.parent
-RESULTS = result_files(ROOT / "results", "*")
+RESULTS = result_files(ROOT / "results", "*") + result_files(ROOT / "results" / "rehearsal", "*")
 MARIO, DIGITS = (
     sorted(p.name for p in PRETRAINED.glob(f"{task}-*")) for task in ("mario", "mnist")
 )
@@ -65,14 +65,14 @@ def test_the_shipped_models_fit_in_ten_megabytes():
 
 def test_the_published_tables_are_those_of_the_results():
     tables = report.published(read_results(RESULTS))
-    assert tables["headline"] in (ROOT / "README.md").read_text(encoding="utf-8")
+    assert tables.pop("digest") in (ROOT / "README.md").read_text(encoding="utf-8")
     page = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
     assert [name for name, table in tables.items() if table not in page] == []
 
 
 def test_the_results_come_from_todays_settings_and_the_full_data():
     assert RESULTS
-    profiles = {name: Profile(name) for name in ("quick", "full", "paper")}
+    profiles = {name: Profile(name) for name in ("quick", "full", "paper", "rehearsal")}
     for result in (json.loads(path.read_text()) for path in RESULTS):
         profile = profiles[result["config"]["profile"]]
         config = profile.experiment(result["experiment"], result["seed"])

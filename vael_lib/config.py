@@ -91,6 +91,7 @@ class Config(BaseModel):
     balance_steps: Size = 300
     w_focus: Weight = 0.0
     w_features: Weight = 0.0
+    w_colour: Weight = 0.0
     w_recombine: Weight = 0.0
 
     # Generation

@@ -8,7 +8,7 @@ import torch
 from torch import distributions as dist
 
 from vael_lib.config import Config
-from vael_lib.models import elbo, vael
+from vael_lib.models import elbo, plus, vael
 from vael_lib.models.build import build_model
 from vael_lib.models.ccvae import DRAWS
 from vael_lib.models.model import Batch
@@ -214,3 +214,10 @@ def test_ccvae_is_the_weighted_labelled_objective(monkeypatch):
     close(loss, -bound.mean())
     expected = torch.autograd.grad(-bound.mean(), list(model.parameters()), retain_graph=True)
     close(torch.autograd.grad(loss, list(model.parameters())), expected)
+
+
+def test_the_colour_term_sees_pale_colours_and_not_brightness():
+    pale = torch.tensor([0.9, 0.8, 0.7]).view(1, 1, 3, 1, 1).expand(2, 2, 3, 4, 4)
+    assert plus.colour((pale - 0.3).logit(), pale) == pytest.approx(0, abs=1e-6)
+    grey = torch.full_like(pale, 0.8).logit()
+    assert plus.colour(grey, pale) == pytest.approx(0.02 / (0.02 + 3 * plus.NEARLY_GREY), rel=1e-4)

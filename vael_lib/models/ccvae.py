@@ -29,6 +29,7 @@ class CCVAE(Model):
         *("z_sym", "mlp_hidden", "per_slot", "w_symbols", "taught_per_batch", "label_noise"),
         *("world_given_label", "temperature", "world_first", "swap_style", "tie_style"),
         *("w_balance", "balance_steps", "w_features", "w_recombine", "read_back", "boards"),
+        "w_colour",
     )
 
     def __init__(self, *arguments: Any, **options: Any) -> None:

@@ -68,6 +68,7 @@ def weigh(terms: dict[str, Tensor], weight: dict[str, float]) -> Objective:
 def weights(config: Config, stage: Stage = DONE) -> dict[str, float]:
     """The weight of each of VAEL's terms, in the order of a run's history."""
     ours = {"focus": config.w_focus, "features": config.w_features, "recombine": config.w_recombine}
+    ours["colour"] = config.w_colour
     return {
         "reconstruction": config.w_rec,
         "label": config.w_label,

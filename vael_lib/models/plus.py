@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 FADE = 0.1  # the share of a run over which z comes in after `world_first`
 DECODER_SHARE = 0.1
+NEARLY_GREY = 0.002  # a mean square of colour that may be mere noise
 TRIES = 8  # to draw a slot legibly
 
 
@@ -75,6 +76,8 @@ def terms(model: "VAEL", out: Pass) -> dict[str, Tensor]:
         found["focus"] = focus(out.pixels, out.images)
     if config.w_balance:
         found["balance"] = balance(*model.view.contested(out.log_symbols, model.rules.allowed))
+    if config.w_colour:
+        found["colour"] = colour(out.pixels, out.images)
     if config.w_features:
         found["features"] = _features(model, out)
     if config.w_recombine:
@@ -86,6 +89,16 @@ def focus(pixels: Tensor, images: Tensor) -> Tensor:
     """The squared error again, weighted to where the batch is drawn worst."""
     error = F.mse_loss(pixels.sigmoid(), images, reduction="none").mean((0, 1)).sum(0)
     return (error * error.detach()).sum() / error.detach().mean()
+
+
+def colour(pixels: Tensor, images: Tensor) -> Tensor:
+    """The share of the images' colour that is drawn wrongly, apart from their brightness.
+
+    Pale colours are a small part of the pixel error. Without this term the decoder first learns to
+    draw grey, the encoder then has no reason to keep colour, and neither leaves that state.
+    """
+    drawn, real = (x - x.mean(2, keepdim=True) for x in (pixels.sigmoid(), images))
+    return F.mse_loss(drawn, real) / (real.square().mean() + NEARLY_GREY)
 
 
 def balance(log_symbols: Tensor, allowed: Tensor) -> Tensor:

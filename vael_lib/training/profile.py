@@ -97,6 +97,8 @@ class Profile:
         sections = ["folder", "attributes"] if task.spec.map.has_attributes else ["folder"]
         if task.loose:
             sections += ["loose", "crowded"] if task.loose.mean_count > CROWD else ["loose"]
+        elif task.spec.tile[0] > 1 and not task.spec.map.has_attributes:
+            sections.append("colour")
         teaches = len(task.taught) and "taught_per_batch" not in model.ignores
         taught = {"taught_per_batch": TAUGHT_PER_BATCH} if teaches and model.can("logits") else {}
         return self._layered(name, model, seed, sections, variants, taught)
@@ -250,6 +252,7 @@ def _checked(own: dict[str, Any], path: Path) -> Tables:
             "all",
             "folder",
             "attributes",
+            "colour",
             "crowded",
             *BUILT_IN,
             *(f for own in families for f in own),
