@@ -121,6 +121,8 @@ def _sheet(rows: Rows) -> tuple[np.ndarray, list[float], list[float]]:
 def sample_sheet(run: Run, count: int = 10) -> Figure:
     """Samples from the prior: some of each class, then a row for each label, under their worlds."""
     model, spec = run.model, run.model.spec
+    if spec.loose:
+        return _scene_sheet(run)
     inches = max(0.8, 0.45 * spec.map.columns)  # of one sample
     shown = spec.labels[: max(4, LABELS_ON_A_SHEET // spec.map.rows**2)]
     count = max(1, min(count, int(PAGE / inches), max(4, SAMPLES_ON_A_SHEET // len(shown))))
@@ -150,6 +152,17 @@ def samples_of(run: Run, circuit: Circuit | None, terms: Sequence[str], rows: in
 def short(text: str, letters: int) -> str:
     """A caption of three lines at most."""
     return fill(text, letters, max_lines=3, placeholder="…")
+
+
+def _scene_sheet(run: Run, columns: int = 6) -> Figure:
+    """For loose objects: some of each class, then whole pictures for some of the labels."""
+    model, labels = run.model, run.model.spec.labels
+    terms = labels[:: -(-len(labels) // columns)]
+    with seeded(0):
+        panels = _each_class(model, 16) if model.can("paint") else []
+    scenes = {"": list(samples_of(run, None, terms, 3))}
+    captions = [short(term, 20) for term in terms]
+    return grids([*panels, (f"Samples from {name_of(run)}", scenes, captions)], 1.5 * PAGE)
 
 
 def _each_class(model: Model, across: int, count: int = 2) -> list[Panel]:

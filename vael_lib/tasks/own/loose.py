@@ -71,10 +71,10 @@ def loose_fields(
     scene: Scene, terms: Sequence[str], train: Photos, val: Photos, test: Photos, effort: float = 1
 ) -> dict[str, Any]:
     """The fields of a Task that depend on its pictures. `effort` scales the finder's training."""
-    finder = _finder(train, "turns" in scene.circuit.same_under, effort)
+    finder = finder_for(train, "turns" in scene.circuit.same_under, effort)
     splits = {}
     for name, photos in ("train", train), ("val", val), ("test", test):
-        finds = _finds(finder, photos, len(scene.slots))
+        finds = finds_in(photos, finder, len(scene.slots))
         splits[name] = _split(scene, photos, finds)
         finder.state["cpu_seconds"] = finder.state["cpu_seconds"] + finds["cpu_seconds"]
 
@@ -103,7 +103,8 @@ def match(found: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
     return rows[near], columns[near]
 
 
-def _finder(train: Photos, turns: bool, effort: float) -> ObjectFinder:
+def finder_for(train: Photos, turns: bool, effort: float = 1) -> ObjectFinder:
+    """It is learned once, and then comes from the cache."""
     steps = max(2, round(effort * centres.STEPS))
 
     def build() -> dict[str, Tensor]:
@@ -118,7 +119,7 @@ def _finder(train: Photos, turns: bool, effort: float) -> ObjectFinder:
     return ObjectFinder(dict(cached(f"finder-{key[:16]}", build)))
 
 
-def _finds(finder: ObjectFinder, photos: Photos, slots: int) -> dict[str, Tensor]:
+def finds_in(photos: Photos, finder: ObjectFinder, slots: int) -> dict[str, Tensor]:
     """How many objects each picture shows, and the tiles and spots of the surest that fit."""
 
     def build() -> dict[str, Tensor]:
