@@ -11,6 +11,7 @@ from skimage.morphology import skeletonize
 
 TILE, BOX = 28, 20
 ZOOM = 3  # strokes are shaped at this multiple of a tile's size
+FINE = 5  # and drawn at this
 STROKE = 2.0  # a tile's strokes are at least so many pixels wide
 SHARP, BLURRED = 1.5, 2.6  # a symbol's area at a quarter of its ink, over that at three quarters
 
@@ -31,14 +32,19 @@ def as_tile(strength: np.ndarray) -> np.ndarray:
 
 def pen_of(strength: np.ndarray) -> float:
     """The width of a mark's strokes, as a share of the mark's size."""
-    return _width(_sharpened(_zoomed(strength)) > 0.3) / (BOX * ZOOM)
+    return _width(_sharpened(_zoomed(strength)) > 0.5) / (BOX * ZOOM)
 
 
 def written(tile: np.ndarray, pen: float) -> np.ndarray:
     """The ink [h, w] of a tile's symbol, with sharp strokes that are as wide as the `pen`."""
-    shape = ndimage.gaussian_filter(_zoomed(tile, 2 * ZOOM), ZOOM / 2) > 0.4
-    width = min(pen * BOX * 2 * ZOOM, 1.2 * _width(shape))
-    return trimmed(ndimage.gaussian_filter(_retraced(shape, width), 1))
+    ink = _zoomed(tile, FINE)
+    # The unsharp mask opens a narrow loop, which the line down the middle would pass over.
+    ridges = 2 * ndimage.gaussian_filter(ink, FINE / 2) - ndimage.gaussian_filter(ink, 1.5 * FINE)
+    shape, width = ridges > 0.45, pen * BOX * FINE
+    if width > 0.75 * _width(shape):
+        return trimmed(np.interp(ridges, [0.35, 0.55], [0, 1]))
+    loops = ndimage.binary_fill_holes(ridges > 0.8) & (ridges <= 0.8)
+    return trimmed(ndimage.gaussian_filter(_retraced(shape & ~loops, width), 0.8))
 
 
 def trimmed(ink: np.ndarray, margin: int = 0) -> np.ndarray:

@@ -47,7 +47,7 @@ class Inked(Found):
         return np.median([mark.colour for mark in self.marks] or [0 * self.paper], 0)
 
     def put(self, picture: Tensor, tiles: Tensor, changed: Tensor) -> Tensor:
-        pen = np.median([glyphs.pen_of(mark.strength) for mark in self.marks] or [PLAIN_PEN])
+        pen = np.median([glyphs.pen_of(mark.strength) for mark in self.marks[:9]] or [PLAIN_PEN])
         result = picture.clone()
         for slot in changed.nonzero().flatten().tolist():
             place, (left, top, right, bottom) = self.places[slot], self.boxes[slot].int().tolist()
@@ -118,7 +118,7 @@ class InkFinder(Finder):
             return cuts
         page = Page(pixels)
         writing = Writing(Ink(page))
-        places = _ruled(page) or writing.as_written()
+        places = _ruled(page, slots) or writing.as_written()
         if not any(place.mark for place in chain(*places)):
             raise VaelError(f"{name} shows no symbol. Give a picture of some, in clear ink.")
         return [_found(page, places, pixels, name)]
@@ -148,7 +148,7 @@ def _places(page: Page, slots: Slots, name: str) -> Places:
     writing = Writing(Ink(page)) if slots.rows == 1 else None
     if writing and _fits(places := writing.as_written(), slots):
         return places
-    ruled = _ruled(page) if len(slots) > 1 else None
+    ruled = _ruled(page, slots) if len(slots) > 1 else None
     if ruled and _fits(ruled, slots):
         return ruled
     writing = writing or Writing(Ink(page))
@@ -167,8 +167,8 @@ def _places(page: Page, slots: Slots, name: str) -> Places:
     )
 
 
-def _ruled(page: Page) -> Places | None:
-    crossings = ruling.find_grid(page.light.mean(2))
+def _ruled(page: Page, slots: Slots) -> Places | None:
+    crossings = ruling.find_grid(page.light.mean(2), (slots.rows, slots.columns))
     if crossings is None or crossings[1:, 1:, 0].size < 2:
         return None
     return cells.places_in(page, crossings)

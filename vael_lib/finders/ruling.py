@@ -7,6 +7,8 @@ import numpy as np
 from scipy import ndimage, signal
 from skimage.transform import ProjectiveTransform, warp
 
+from vael_lib.finders.base import Grid
+
 FAINTEST = 0.05  # the share of the paper's light that a grid's main lines must take away
 FAINTEST_RIDGE = 0.012  # the same for its other lines, once their direction is known
 COVERAGE = 0.55  # the share of its length over which a line must show
@@ -15,8 +17,11 @@ MAX_SLOPE = 0.5
 CANDIDATES = 3  # how many of the largest figures are tried
 
 
-def find_grid(light: np.ndarray) -> np.ndarray | None:
-    """The crossings [rows + 1, columns + 1, 2] of the largest grid of dark lines, if any."""
+def find_grid(light: np.ndarray, expected: Grid) -> np.ndarray | None:
+    """The crossings [rows + 1, columns + 1, 2] of a grid of dark lines, if there is any.
+
+    It is the largest one with the `expected` rows and columns, or else the largest of all.
+    """
     light = ndimage.gaussian_filter(light, 0.8)
     paper = ndimage.grey_closing(light, max(9, max(light.shape) // 35), mode="nearest")
     dark = 1 - light / np.maximum(paper, 0.02)
@@ -25,20 +30,23 @@ def find_grid(light: np.ndarray) -> np.ndarray | None:
     grids = []
     for label in sorted(boxes, key=lambda label: -labels[boxes[label]].size)[:CANDIDATES]:
         if min(labels[boxes[label]].shape) >= SMALLEST_CELL:
-            grids.append(_grid_of(np.argwhere(labels == label)[:, ::-1], dark))
+            grid = _grid_of(np.argwhere(labels == label)[:, ::-1], dark, expected)
+            if grid is not None and grid[1:, 1:, 0].shape == expected:
+                return grid
+            grids.append(grid)
     return max((grid for grid in grids if grid is not None), key=np.size, default=None)
 
 
-def _grid_of(points: np.ndarray, dark: np.ndarray) -> np.ndarray | None:
+def _grid_of(points: np.ndarray, dark: np.ndarray, expected: Grid) -> np.ndarray | None:
     """The grid that a connected figure forms."""
-    to_picture, shape = _straightening(points[:: max(1, len(points) // 2500)])
+    to_picture, shape = _straightening(points[:: max(1, len(points) // 2000)])
     straight = warp(dark, to_picture, output_shape=shape, order=1)
     across, down = _ridges(straight), _ridges(straight.T)
     shows_across, shows_down = _joined(_on_a_line(across), _on_a_line(down))
     ys, xs = _even_lines(shows_across), _even_lines(shows_down)
     if not len(ys) or not len(xs):
         return None
-    ys, xs = _crossed(ys, xs, shows_down), _crossed(xs, ys, shows_across)
+    ys, xs = _crossed(ys, xs, shows_down, expected[0]), _crossed(xs, ys, shows_across, expected[1])
     if len(ys) < 2 or len(xs) < 2:
         return None
     crossings = np.stack([_bent(xs, ys, down).T, _bent(ys, xs, across)], 2)
@@ -126,23 +134,30 @@ def _run(peaks: np.ndarray, pitch: float) -> list[float]:
     return run
 
 
-def _crossed(ys: np.ndarray, xs: np.ndarray, shows_down: np.ndarray) -> np.ndarray:
+def _crossed(ys: np.ndarray, xs: np.ndarray, shows_down: np.ndarray, expected: int) -> np.ndarray:
     """Those of the level lines that bound rows of cells, as upright lines run between them.
 
-    So a grid needs no outer frame, and what is printed beside it does not count.
+    So a grid needs no outer frame, and what is printed beside it does not count. The
+    `expected` number of rows decides only about a row whose lines show in part.
     """
     upright = shows_down[xs[1:-1].astype(int)].mean(0)
     shares = [
         upright[max(0, top) : max(0, bottom)].sum() / (bottom - top)
         for top, bottom in zip(ys[:-1].astype(int), ys[1:].astype(int), strict=True)
     ]
-    rows = np.flatnonzero(np.array(shares) > max(COVERAGE, 0.8 * np.median(shares)))
-    return ys[rows[0] : rows[-1] + 2] if len(rows) else ys[:0]
+    readings = []
+    for least in 0.8 * np.median(shares), COVERAGE, 0.9 * np.median(shares), 0.4:
+        if len(rows := np.flatnonzero(np.array(shares) > max(least, 0.4))):
+            readings.append(ys[rows[0] : rows[-1] + 2])
+    fitting = [lines for lines in readings if len(lines) == expected + 1]
+    return (fitting or readings or [ys[:0]])[0]
 
 
 def _bent(ys: np.ndarray, xs: np.ndarray, ridges: np.ndarray) -> np.ndarray:
     """The height [ys, xs] of each level line where it meets each upright one."""
     pitch = np.diff(ys).mean()
+    if len(ys) > 3:  # a frame beside the grid may have been taken for its outer line
+        ys = np.array([(ys[0] + ys[1] - pitch) / 2, *ys[1:-1], (ys[-1] + ys[-2] + pitch) / 2])
     offsets = np.arange(-int(pitch / 5), int(pitch / 5) + 1)
     smooth = ndimage.uniform_filter1d(ridges, int(np.diff(xs).mean()), axis=1)
     inside = xs.clip(0, ridges.shape[1] - 1)

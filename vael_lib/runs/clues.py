@@ -34,6 +34,7 @@ class Clues:
     certain: bool
     slots: list[int]
     looks: list[str]  # what it shows by itself
+    nearest: list[str]  # the same, among the values that the program allows there
     taken: list[str]  # what it is read as, given the rules
     sureness: list[float]  # the encoder's probability of that
     shown: list[bool]  # false in a blank slot, and in one that no object fills
@@ -53,7 +54,8 @@ class Clues:
         sureness = log_p.gather(2, symbols[..., None])[..., 0].exp()
         slots = rules.slot_of.tolist()
         values = [name.partition("=")[2] if rules.attributes else name for name in classes]
-        rows = (part.tolist() for part in (log_p.argmax(2), symbols, sureness, blank))
+        nearest = rules.log_softmax(logits, rules.allowed).argmax(2)
+        rows = (part.tolist() for part in (log_p.argmax(2), nearest, symbols, sureness, blank))
         return [
             cls(
                 each.boxes,
@@ -61,11 +63,12 @@ class Clues:
                 each.certain,
                 slots,
                 [values[k] for k in looks],
+                [values[k] for k in near],
                 [values[k] for k in taken],
                 sure,
                 [slot < each.boxes.shape[0] and not gaps[slot] for slot in slots],
             )
-            for each, looks, taken, sure, gaps in zip(found, *rows, strict=True)
+            for each, looks, near, taken, sure, gaps in zip(found, *rows, strict=True)
         ]
 
     def doubtful(self) -> list[int]:
@@ -101,7 +104,8 @@ class Clues:
 
     def require_legible(self, name: str) -> None:
         """Whatever a picture shows, some solution is the nearest. Refuse one that is far."""
-        mended, count = self.mended(), sum(self.shown)
+        mended = [n for n in self.mended() if self.nearest[n] != self.taken[n]]
+        count = sum(self.shown)
         if not self.certain and len(mended) > max(FEW, MOST_MENDED * count):
             raise VaelError(
                 f"{name} cannot be read: {len(mended)} of its {count} clues would have to be other "
