@@ -26,6 +26,7 @@ class Found(ABC):
     grid: Grid  # how the slots lie
 
     certain: ClassVar[bool] = True  # false where the search may have mistaken the picture
+    style: ClassVar[float] = 1.0  # the share of the tiles' style that new ones should take
 
     @abstractmethod
     def put(self, picture: Tensor, tiles: Tensor, changed: Tensor) -> Tensor:

@@ -36,6 +36,7 @@ class Inked(Found):
     inverted: bool
 
     certain = False
+    style = 0.4  # print and blur are no styles that the model knows, and the pen comes from here
 
     @cached_property
     def marks(self) -> list[Mark]:

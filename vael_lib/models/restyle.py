@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from vael_lib.logic.circuit import EvidenceLike
 from vael_lib.models.plus import TRIES, legible
+from vael_lib.models.prior import MixturePrior
 from vael_lib.models.rules import Rules
 
 if TYPE_CHECKING:
@@ -17,16 +18,21 @@ EDIT_COST = 1e3  # in nats: far above any difference between the encoder's logit
 IMPOSSIBLE = -1e5  # a view gives a lower logit to what a slot cannot show, as `none` to an object
 
 
-def imitate(model: "VAEL", rules: Rules, world: Tensor, seen: Tensor, z: Tensor) -> Tensor:
+def imitate(
+    model: "VAEL", rules: Rules, world: Tensor, seen: Tensor, z: Tensor, share: float = 1.0
+) -> Tensor:
     """Draw worlds with the codes `z` [B, views, z] of slots that showed the classes `seen`.
 
     The slots' styles repeat across the new slots. Where one is not legible, less of it is taken.
+    A `share` below 1 first pulls every style toward the usual one of its class.
     """
     symbols = world.argmax(2)
     z = repeated(z, model.view.count(rules.slots)).expand(len(world), -1, -1)
     if model.view.one_style:
         return model.decode(z, world).sigmoid()
     seen = repeated(seen, rules.slots)
+    if share < 1 and isinstance(model.prior, MixturePrior):
+        z = torch.lerp(model.prior.centre(seen), z, share)
     return legible(
         model,
         rules,
@@ -44,7 +50,12 @@ def edit(model: "VAEL", rules: Rules, evidence: EvidenceLike, images: Tensor) ->
 
 
 def revise(
-    model: "VAEL", rules: Rules, evidence: EvidenceLike, images: Tensor, blank: Tensor | None = None
+    model: "VAEL",
+    rules: Rules,
+    evidence: EvidenceLike,
+    images: Tensor,
+    blank: Tensor | None = None,
+    share: float = 1.0,
 ) -> tuple[Tensor, Tensor]:
     """`edit`, and which slots [B, slots] it changed. The `blank` [slots] are free too."""
     logits, z = model.read(images)
@@ -61,11 +72,16 @@ def revise(
             z[:, blank], styles[:, blank] = z[:, hand, None], styles[:, hand, None]
     world = rules.most_likely(logits, evidence)
     changed = (kept > world).any(2) | (kept.sum(2) == 0)
-    return imitate(model, rules, world, styles, z), changed
+    return imitate(model, rules, world, styles, z, share), changed
 
 
 def complete(
-    model: "VAEL", rules: Rules, evidence: list[str], image: Tensor, missing: Tensor
+    model: "VAEL",
+    rules: Rules,
+    evidence: list[str],
+    image: Tensor,
+    missing: Tensor,
+    share: float = 1.0,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Draw one image [1, slots, C, H, W] again, with new symbols in its `missing` [slots].
 
@@ -82,7 +98,7 @@ def complete(
         z = model.prior.sample(model.view.styled(seen))
     elif model.view.any_slots and possible.all():  # a loose object keeps its own style
         seen, z = seen[:, ~missing], z[:, ~missing]
-    return imitate(model, rules, world, seen, z), looks[0], rules.symbols(world)[0]
+    return imitate(model, rules, world, seen, z, share), looks[0], rules.symbols(world)[0]
 
 
 def facts_in(rules: Rules, world: Tensor, slots: Tensor) -> list[str]:

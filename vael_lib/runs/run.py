@@ -140,7 +140,7 @@ class Run:
         tiles = found.tiles[None, : rules.slots].to(self._device)
         blank = (found.blank[: rules.slots] & self._finder.knows_blanks).to(self._device)
         with clues.hurried(rules, found, pictures.name_of(image)):
-            drawn, changed = restyle.revise(model, rules, [given], tiles, blank)
+            drawn, changed = restyle.revise(model, rules, [given], tiles, blank, found.style)
         picture = pictures.exact(image, pixels)
         return found.edited(picture, drawn[0].cpu(), changed[0].cpu(), rules.map)
 
@@ -174,7 +174,9 @@ class Run:
         symbols = rules.symbols(logits)[0]
         try:
             with seeded(seed), clues.hurried(rules, found, name):
-                drawn, _, symbols = restyle.complete(model, rules, given, tiles, unknown)
+                drawn, _, symbols = restyle.complete(
+                    model, rules, given, tiles, unknown, found.style
+                )
         finally:
             [taken] = Clues.of(
                 [found], rules, self._spec.classes, logits, symbols[None], gaps[None]
