@@ -48,6 +48,14 @@ Limit = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="Raise a limit, such as seconds=120.")
 ]
 OneImage = Annotated[Path, Option(help="A .png, or a .npy array of [1, C, H, W].")]
+FolderProgram = Annotated[
+    Path | None, Option("--program", help="A folder's program, if that is not its program.pl.")
+]
+ImageColumn = Annotated[str | None, Option(help="The column of a folder's table that names files.")]
+LabelColumn = Annotated[str | None, Option(help="The column of a folder's table that has labels.")]
+SkipBadRows = Annotated[
+    bool, Option("--skip-bad-rows", help="Leave out a folder's rows that cannot be right.")
+]
 Fresh = Annotated[bool, Option("--fresh", help="Train again, even if the run exists.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Count the runs, estimate the time, and stop.")]
 
@@ -101,9 +109,15 @@ def train(
     limit: Limit = None,
     out: Out = None,
     device: Device = "auto",
+    program: FolderProgram = None,
+    image_column: ImageColumn = None,
+    label_column: LabelColumn = None,
+    skip_bad_rows: SkipBadRows = False,
 ) -> None:
     """Train one model, and print its run folder."""
     options: dict[str, Any] = {"settings": settings, "fresh": fresh, "limits": _limits(limit)}
+    options |= {"program": program, "image_column": image_column, "label_column": label_column}
+    options |= {"skip_bad_rows": skip_bad_rows}
     _summarise(
         vael_lib.train(task, model, profile=profile, seed=seed, out=out, device=device, **options)
     )
@@ -121,12 +135,18 @@ def compare(
     out: Out = None,
     device: Device = "auto",
     scheduler: Scheduler = None,
+    program: FolderProgram = None,
+    image_column: ImageColumn = None,
+    label_column: LabelColumn = None,
+    skip_bad_rows: SkipBadRows = False,
 ) -> None:
     """Train models over seeds. Print a summary, and the folder with its tables and samples."""
     from vael_lib.study import comparison
 
     options: dict[str, Any] = {"settings": settings, "fresh": fresh, "limits": _limits(limit)}
     options |= {"profile": profile, "out": out, "device": device, "scheduler": scheduler}
+    options |= {"program": program, "image_column": image_column, "label_column": label_column}
+    options |= {"skip_bad_rows": skip_bad_rows}
     table = comparison.compare(task, models, seeds, **options)
     print(comparison.report(table))
     print(table.attrs["folder"])
@@ -146,15 +166,21 @@ def resume(
 
 @app.command()
 def check(
-    folder: Annotated[Path, Argument(help="A folder with images, labels.csv and program.pl.")],
+    folder: Annotated[Path, Argument(help="A folder of images, with their labels.")],
     out: Annotated[Path | None, Option(help="A .png that shows how the images are cut.")] = None,
     limit: Limit = None,
+    program: FolderProgram = None,
+    image_column: ImageColumn = None,
+    label_column: LabelColumn = None,
+    skip_bad_rows: SkipBadRows = False,
 ) -> None:
     """Show a folder's slot map, the cut of its images and its shortcuts. It trains nothing."""
     _require_suffix(out, ".png")
     from vael_lib.study.check import check
+    from vael_lib.tasks.catalog import reading_settings
 
-    check(folder, out, _limits(limit))
+    reading = reading_settings(program, image_column, label_column, skip_bad_rows)
+    check(folder, out, _limits(limit), **reading)
 
 
 @app.command()
@@ -304,14 +330,20 @@ def sweep(
     out: Out = None,
     device: Device = "auto",
     scheduler: Scheduler = None,
+    program: FolderProgram = None,
+    image_column: ImageColumn = None,
+    label_column: LabelColumn = None,
+    skip_bad_rows: SkipBadRows = False,
 ) -> None:
     """Train a grid of configurations, choose one on validation data, and print the table's path."""
     from vael_lib.files import out_dir
     from vael_lib.runs import grid as grids
     from vael_lib.runs import sweeps
+    from vael_lib.tasks.catalog import reading_settings
     from vael_lib.training.profile import Profile, parse_seeds, parse_settings
 
-    budget, limits = Profile(profile, parse_settings(settings)), _limits(limit)
+    reading = reading_settings(program, image_column, label_column, skip_bad_rows)
+    budget, limits = Profile(profile, parse_settings(settings) | reading), _limits(limit)
     base, repeats = budget.config(task, model, limits=limits), parse_seeds(seeds) or budget.seeds
     values = grids.read_grid(grid) if grid else grids.shipped_grid(task, model)
     values = sweeps.without(values, budget.settings)

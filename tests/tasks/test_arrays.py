@@ -1,16 +1,18 @@
 import pickle
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
+from torchvision.datasets import ImageFolder
 
 from vael_lib import Circuit, Limits, VaelError
 from vael_lib.tasks.folder import load_folder
-from vael_lib.tasks.own import loader
+from vael_lib.tasks.own import cutter
 from vael_lib.tasks.task import UNKNOWN, Task, program
 
 SUM = "sum_of_three_values"
@@ -62,7 +64,7 @@ def test_a_circuit_brings_its_limits(task):
 
 
 def test_large_data_sets_are_read_when_needed(task, monkeypatch):
-    monkeypatch.setattr(loader, "MAX_BYTES", 1000)
+    monkeypatch.setattr(cutter, "MAX_BYTES", 1000)
     dataset = TensorDataset(torch.tensor(IMAGES), torch.tensor(LABELS))
     lazy = pickle.loads(pickle.dumps(Task.from_dataset(dataset, SUM, FEW)))
     assert lazy.train.tiles.numel() == 0 and lazy.spec == task.spec
@@ -118,3 +120,104 @@ def test_things_that_are_no_data_set():
         Task.from_dataset(DataLoader(list(IMAGES)), SUM)
     with pytest.raises(VaelError, match=r"not a pair \(image, label\)"):
         Task.from_dataset(list(IMAGES), SUM)
+
+
+LEFT, RIGHT = IMAGES[:, :, :8], IMAGES[:, :, 8:]
+
+
+@pytest.fixture(scope="module")
+def scored():
+    return Task.from_arrays(IMAGES, LABELS, SUM, truth=DIGITS)
+
+
+@pytest.mark.parametrize(
+    ("item", "options"),
+    [
+        (lambda n: (IMAGES[n], LABELS[n], torch.tensor(DIGITS[n])), {}),
+        (lambda n: ([LEFT[n]], [RIGHT[n]], LABELS[n]), {"truth": DIGITS}),
+        (lambda n: (LEFT[n], Image.fromarray(RIGHT[n]), LABELS[n], list(DIGITS[n])), {}),
+        (lambda n: (np.stack([LEFT[n], RIGHT[n]]), LABELS[n], DIGITS[n]), {}),
+        (
+            lambda n: (torch.tensor(np.stack([LEFT[n], RIGHT[n]]))[:, None], LABELS[n], DIGITS[n]),
+            {},
+        ),
+        (lambda n: {"label": LABELS[n], "image": IMAGES[n], "concepts": DIGITS[n]}, {}),
+        (lambda n: {"x": IMAGES[n], "sum": LABELS[n], "truth_1": n // 3 % 3, "truth_0": n % 3}, {}),
+        (
+            lambda n: {"b": RIGHT[n], "a": LEFT[n], "fold": n % 2, "answer": LABELS[n]},
+            {"image_column": ["a", "b"], "label_column": "answer", "truth": DIGITS},
+        ),
+    ],
+)
+def test_forms_of_items(scored, item, options):
+    task = Task.from_dataset([item(n) for n in range(30)], SUM, **options)
+    assert task.checksum == scored.checksum and not len(task.taught)
+
+
+@pytest.mark.parametrize(
+    ("item", "message"),
+    [
+        ((LEFT[0], LEFT[0], LEFT[0], 1), "3 images. Give one, or one for each of the 2 slots"),
+        ((LEFT[0], IMAGES[0], 1), "differ in shape"),
+        ((IMAGES[0], 1, 2, 3), r"the item is \(ndarray, int, int, int\)"),
+        ({"a": LEFT[0], "b": LEFT[0], "label": 1}, "columns are a, b, label.*image_column="),
+        ({"image": IMAGES[0], "p": 1, "q": 2}, "p, q could each be the labels.*label_column="),
+    ],
+)
+def test_items_that_are_unclear(item, message):
+    with pytest.raises(VaelError, match=message):
+        Task.from_dataset([item] * 4, SUM)
+
+
+def test_data_frames_go_by_their_names(task):
+    swapped = pd.DataFrame(FEW, columns=["symbol_0", "symbol_1"])[["symbol_1", "symbol_0"]]
+    assert Task.from_arrays(IMAGES, LABELS, SUM, swapped).checksum == task.checksum
+    whole = swapped.assign(image=list(IMAGES), label=LABELS).set_index(np.arange(30) + 5)
+    assert Task.from_dataset(whole, SUM).checksum == task.checksum
+    with pytest.raises(VaelError, match="Name them symbol_0, symbol_1"):
+        Task.from_arrays(IMAGES, LABELS, SUM, swapped.set_axis(["symbol_2", "symbol_1"], axis=1))
+
+
+def test_class_numbers_become_their_names(tmp_path, capsys):
+    sums = np.arange(30) % 12
+    expected = Task.from_arrays(IMAGES, sums, "sum").checksum
+    for n, image in enumerate(IMAGES):
+        (tmp_path / str(sums[n])).mkdir(exist_ok=True)
+        Image.fromarray(image).save(tmp_path / str(sums[n]) / f"{n}.png")
+    folder = ImageFolder(tmp_path)
+    assert folder.classes[2] == "10"
+    mended = ImageFolder(tmp_path, target_transform=lambda number: int(folder.classes[number]))
+    parts = ConcatDataset([Subset(folder, range(29, 9, -1)), Subset(folder, range(10))])
+
+    class Hub(list):  # as a Dataset of Hugging Face describes its columns
+        def __init__(self, items):
+            super().__init__(items)
+            self.features = {"label": SimpleNamespace(names=folder.classes)}
+
+    for dataset in folder, mended, parts, Hub({"image": x, "label": y} for x, y in folder):
+        task = Task.from_dataset(dataset, "sum")
+        assert task.checksum == expected
+    assert capsys.readouterr().err == ""
+    assert Task.from_dataset(parts, "sum").files[0] == folder.samples[29][0]
+
+    wrapper = Hub(folder)
+    wrapper.features, wrapper.inner = None, folder
+    Task.from_dataset(wrapper, "sum")
+    assert "dataset.classes[2], which is '10'" in capsys.readouterr().err
+
+
+def test_nearly_black_images_get_a_warning(capsys):
+    Task.from_arrays(IMAGES // 15, LABELS, SUM)
+    assert "nearly black. Their brightest pixel is 17 of 255" in capsys.readouterr().err
+
+
+def test_labels_that_can_hold_together_are_not_ranked():
+    group = "nn(net, [S], D, [0,1,2]) :: digit(S, D).\n"
+    sums = group + "s(S) :- digit(0, A), digit(1, B), S is A + B.\n"
+    given = (
+        sums + "total(Old, New) :- between(0, 1, Old), s(S), New is Old + S. query(total(_, _))."
+    )
+    labels = [f"total({n % 2},{n % 2 + s})" for n, s in enumerate(LABELS)]
+    assert Task.from_arrays(IMAGES, labels, given).open_labels
+    slips = sums + "0.4::slip. sum(S) :- s(S), \\+slip. sum(0) :- slip. query(sum(_))."
+    assert not Task.from_arrays(IMAGES, LABELS, slips).open_labels

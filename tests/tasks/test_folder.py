@@ -12,7 +12,7 @@ from vael_lib.errors import VaelError
 from vael_lib.models.slots import Slots, join
 from vael_lib.study.check import check
 from vael_lib.tasks.folder import load_folder
-from vael_lib.tasks.own import loader
+from vael_lib.tasks.own import cutter
 from vael_lib.tasks.task import UNKNOWN
 
 GROUP = "nn(net, [Slot], D, [0,1,2]) :: digit(Slot, D).\n"
@@ -162,7 +162,7 @@ def test_copies_stay_together_and_nothing_goes_unmentioned(make, capsys):
     distinct = [len(split.images().unique(dim=0)) for split in splits(task)]
     assert ([len(split) for split in splits(task)], distinct) == ([48, 6, 6], [16, 2, 2])
     notices = capsys.readouterr().err
-    assert "not used: forgotten.png." in notices and "not used: simbol_0." in notices
+    assert "not used: images/forgotten.png." in notices and "not used: simbol_0." in notices
     assert "repeat an image: 40" in notices
 
 
@@ -193,7 +193,7 @@ def test_slots_that_are_too_thin(make, size):
 
 
 def test_memory_limit(make, monkeypatch):
-    monkeypatch.setattr(loader, "MAX_BYTES", 3 * 128)
+    monkeypatch.setattr(cutter, "MAX_BYTES", 3 * 128)
     with pytest.raises(VaelError, match=r"up to line 5 .* fill the limit"):
         load_folder(make([row(n) for n in range(6)]))
 
@@ -243,7 +243,7 @@ def test_programs_that_do_not_fit(make, program, header, message):
 
 def test_missing_parts(tmp_path):
     (tmp_path / "labels.csv").touch()
-    with pytest.raises(VaelError, match=r"lacks images/ and program\.pl"):
+    with pytest.raises(VaelError, match=r"has no program\.pl.* --program"):
         load_folder(tmp_path)
     with pytest.raises(VaelError, match="is not a folder"):
         load_folder(tmp_path / "labels.csv")
@@ -339,7 +339,6 @@ def test_symbols_of_attributes_and_named_slots(make):
     ("columns", "message"),
     [
         ("symbol_a", "the column symbol_a, .* symbol_b_shape, symbol_b_tint, symbol_a_shape"),
-        ("truth_c_shape", "the column truth_c_shape"),
         ("symbol_b_tint,symbol_0_tint", "both symbol_b_tint and symbol_0_tint"),
     ],
 )
@@ -373,12 +372,66 @@ def test_own_splits(make, capsys):
     assert "your splits share: 1" in capsys.readouterr().err
 
 
-def test_bad_splits_and_truths(make, capsys):
-    header = "image,label,split,symbol_0,truth_0"
-    rows = ["0.png,0,test", "1.png,1,tset", "2.png,2,,0,2", "3.png,1,,,2", "4.png,1,,,7"]
-    expected = ["the split is 'tset'", "truth_0 differ", "contradict", "truth_0 is '7'"]
-    problems = listed(make(rows, header=header))
-    assert all(text in why for text, why in zip(expected, problems.values(), strict=True))
+def test_what_is_for_scoring_never_stops_training(make, capsys):
+    rows = ["0.png,0,0,2", "1.png,1,,2", "2.png,2,,7", *map(row, range(3, 12))]
+    plain = load_folder(make(["0.png,0,0", *map(row, range(1, 12))], name="plain"))
+    folder = make(rows, header="image,label,symbol_0,truth_0")
+    task = load_folder(folder)
+    assert torch.equal(task.train.tiles, plain.train.tiles)
+    notices = capsys.readouterr().err.splitlines()[1:]
+    expected = [
+        "line 2: symbol_0 and truth_0 differ",
+        "line 3: .* contradict",
+        "line 4: truth_0 is",
+    ]
+    assert all(re.search(*pair) for pair in zip(expected, notices, strict=True))
+    assert sum(map(len, splits(load_folder(folder, skip_bad_rows=True)))) == 9
+
+    from_one = make(
+        [row(n, True) for n in range(9)], name="1", header="image,label,truth_1,truth_2"
+    )
+    assert (load_folder(from_one).train.symbols == UNKNOWN).all()
+    assert "truth_2, which fits no single group" in capsys.readouterr().err
+
+
+def test_skipped_rows_leave_no_trace(make, capsys):
+    good = [row(n) for n in range(12) if sum(digits(n)) < 4]
+    clean = load_folder(make([*good, ""], name="clean"))
+    bad = ["8.png,4,0,0", "12.png,9", "gone.png,1", "13.png,4", "14.png,1", "14.png,2", '15.png,"1']
+    folder = make([*good, *bad])
+    Image.new("RGB", (30, 8), "red").save(folder / "images" / "13.png")
+    with pytest.raises(VaelError, match="Or leave them out with --skip-bad-rows"):
+        load_folder(folder)
+    assert load_folder(folder, skip_bad_rows=True).checksum == clean.checksum
+    notices = capsys.readouterr().err
+    assert "Skipping 7 of the 18 rows" in notices
+    assert re.findall(r"^  line (\d+)", notices, re.MULTILINE) == list(map(str, range(13, 20)))
+    with pytest.raises(VaelError, match="most of the data, so they are not skipped"):
+        load_folder(make(labelled([9] * 5 + [1] * 4), name="wrong"), skip_bad_rows=True)
+
+
+def test_sizes_are_evened_out_where_no_cut_can_move(make, capsys):
+    folder = make([row(n) for n in range(8)])
+    halves = np.array([[0, 200]], np.uint8).repeat(20, 0).repeat(20, 1)
+    Image.fromarray(halves).save(folder / "images" / "0.png")
+    tiles = torch.cat([split.tiles[split.index] for split in splits(load_folder(folder))])
+    assert tiles.shape == (8, 2, 1, 8, 8)
+    assert [0, 200] in tiles.float().mean((2, 3, 4)).round(decimals=-1).tolist()
+    assert "to 16x8: line 2." in capsys.readouterr().err
+
+    program = GROUP + "query(digit(0, _))."
+    one_slot = make(labelled([0, 1, 2, 0, 1]), program, name="one", header="image,label")
+    for n, size in enumerate([(90, 30), (20, 20), (30, 90), (40, 20), (9, 12)]):
+        Image.fromarray(picture(n)).resize(size).save(one_slot / "images" / f"{n}.png")
+    assert load_folder(one_slot).spec.tile == (1, 20, 20)
+
+
+def test_bad_splits(make, capsys):
+    header = "image,label,split"
+    rows = ["0.png,0,test", "1.png,1,tset", "2.png,2,"]
+    assert listed(make(rows, header=header)) == {
+        3: "the split is 'tset'. Use train, val, test or nothing."
+    }
     load_folder(make([f"{row(n)},A" for n in range(4)], name="other", header="image,label,split"))
     assert "not used: split." in capsys.readouterr().err
 

@@ -3,7 +3,7 @@ import pytest
 from vael_lib.errors import VaelError
 from vael_lib.tasks.own import table as label_table
 from vael_lib.tasks.own.scene import readings
-from vael_lib.tasks.own.table import read_table
+from vael_lib.tasks.own.table import column_name, read_table
 
 CLEAN = "image,label,symbol_0\ncafé.png,7,3\nb.png,12,\n"
 
@@ -36,11 +36,11 @@ def read(tmp_path):
 )
 def test_saved_forms_read_alike(read, content):
     table = read(content)
-    assert list(table.rows.values()) == [
+    assert [{column_name(c): cell for c, cell in row.items()} for row in table.rows.values()] == [
         {"image": "café.png", "label": "7", "symbol0": "3"},
         {"image": "b.png", "label": "12"},
     ]
-    assert (table.problems, list(table.columns)) == ([], ["symbol0"])
+    assert (table.problems, len(table.columns)) == ([], 3)
 
 
 @pytest.mark.parametrize(
@@ -53,24 +53,23 @@ def test_file_names_tell_the_code_page(read, name, encoding):
 
 def test_term_typed_without_quotes(read):
     row = read("image,label,symbol_0\na.png,pair(1, [2,3]),4\n").rows[2]
-    assert (row["label"], row["symbol0"]) == ("pair(1,[2,3])", "4")
+    assert (row["label"], row["symbol_0"]) == ("pair(1,[2,3])", "4")
 
 
 def test_every_line_is_a_row_or_a_problem_under_its_own_number(read):
     table = read(
         'Title\nimage,label,note\na,1,"two\nlines"\n\nb,\n,2\nc,1,,5\nd,4\ne,5,"open\nf,6\n'
     )
-    assert [(line, row["image"]) for line, row in table.rows.items()] == [(3, "a"), (9, "d")]
-    problems = [(line, why[:8]) for line, why in table.problems]
-    assert problems == [(6, "no label"), (7, "no image"), (8, "more cel"), (10, "not vali")]
-    assert table.columns == {"note": "note"}
+    images = [(line, row.get("image")) for line, row in table.rows.items()]
+    assert images == [(3, "a"), (6, "b"), (7, None), (9, "d")]
+    assert [(line, why[:8]) for line, why in table.problems] == [(8, "more cel"), (10, "not vali")]
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("", "is empty"),
-        ("file,sum\na.png,1\n", "starts with 'file,sum'"),
+        ("a.png 1\n", "starts with 'a.png 1'"),
         ("image,label\n\n", "no rows"),
         ("image,label,Label\na,1,2\n", "two columns are named label"),
         ("image,label,symbol_0,symbol_00\na,1,2,3\n", "two columns are named symbol0"),

@@ -145,7 +145,7 @@ def _given_worlds(scene: Scene, worlds: Any) -> Tensor:
     if isinstance(worlds, Tensor | np.ndarray) and worlds.shape[1:] == scene.rules.columns.shape:
         facts = torch.as_tensor(worlds).cpu().float()
     else:
-        cells = set(table(worlds, count, columns, "worlds"))
+        cells = set(table(worlds, count, scene, "worlds"))
         rows = torch.tensor([[*map(scene.symbol, range(columns), c)] for c in cells])
         facts = scene.rules.facts(scene.rules.world(rows))
     if not all(scene.circuit.holds(part, None).all() for part in facts.split(BATCH)):

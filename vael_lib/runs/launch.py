@@ -22,7 +22,7 @@ from vael_lib.runs.jobs import Job, Outcome, new_stamp
 from vael_lib.runs.progress import Progress, say
 from vael_lib.runs.run_folder import CONFIG, read_config
 from vael_lib.runs.scheduler import Here, Place, schedule
-from vael_lib.tasks.catalog import load_task
+from vael_lib.tasks.catalog import load_task, reading_of
 from vael_lib.tasks.task import Task
 
 WORTH_AN_ESTIMATE = 200  # steps in an average run
@@ -207,7 +207,8 @@ def jobs_for(
     tasks: dict[Any, Task] = {}
     jobs: dict[Config, Job | VaelError] = {}
     for config in configs:
-        data = config.task, config.data_fraction, config.images_per_pair, config.full_data_only
+        amount = config.data_fraction, config.images_per_pair, config.full_data_only
+        data = config.task, amount, *reading_of(config).items()
         try:
             tasks[data] = tasks.get(data) or load_task(config, limits)
             jobs[config] = Job(config, tasks[data], out / "runs", fresh)

@@ -81,6 +81,11 @@ class Run:
         except (OSError, ValueError) as error:
             raise damaged(self.folder / run_folder.HISTORY, error) from None
 
+    @property
+    def doubts(self) -> "DataFrame":
+        """The training images whose labels the model doubts, the least likely label first."""
+        return run_folder.read_doubts(self.folder)
+
     @cached_property
     def model(self) -> Model:
         """The torch module, in evaluation mode."""

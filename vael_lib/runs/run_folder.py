@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
@@ -13,10 +13,14 @@ from vael_lib.files import damaged, read_json, read_tensors, write_json
 from vael_lib.models.model import Model
 from vael_lib.models.spec import Spec
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 FORMAT_VERSION = 3  # earlier formats lack only entries that have defaults
 CONFIG, WEIGHTS, HISTORY = "config.json", "weights.safetensors", "history.csv"
 METRICS = "metrics.json"  # written last: a run is finished when it exists
 STATE = "state.safetensors"  # only while the run trains
+DOUBTS = "doubts.csv"  # only for a user's own data
 
 
 def write_config(folder: Path, config: Config, spec: Spec, data: dict[str, str]) -> None:
@@ -69,6 +73,21 @@ def read_metrics(folder: Path) -> dict[str, Any]:
         if key not in metrics:
             raise damaged(folder / METRICS, f"it lacks {key}")
     return metrics
+
+
+def read_doubts(folder: Path) -> "DataFrame":
+    from pandas import read_csv
+
+    if not (path := folder / DOUBTS).exists():
+        raise VaelError(
+            f"{folder} has no {DOUBTS}. `train` writes it for your own data, if the model reads "
+            "labels. For a finished run, the same call adds it without training again."
+        )
+    try:
+        texts = dict.fromkeys(("label", "reading", "symbols"), str)
+        return read_csv(path, dtype=texts, keep_default_na=False)
+    except (OSError, ValueError) as error:
+        raise damaged(path, error) from None
 
 
 def finished(folder: Path) -> bool:

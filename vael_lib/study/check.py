@@ -3,6 +3,7 @@
 from pathlib import Path
 from tempfile import mkdtemp
 from textwrap import shorten
+from typing import Any
 
 import torch
 from matplotlib.figure import Figure
@@ -21,12 +22,15 @@ SHOWN = 4  # images
 GAP = 0.25  # between tiles, as a share of their height
 
 
-def check(folder: str | Path, out: str | Path | None = None, limits: Limits | None = None) -> Path:
+def check(
+    folder: str | Path, out: str | Path | None = None, limits: Limits | None = None, **reading: Any
+) -> Path:
     """Print the slot map, the splits and the shortcuts, and save a picture of the cut.
 
-    `out` is the picture's file if it ends in .png, and otherwise the output folder.
+    `out` is the picture's file if it ends in .png, and otherwise the output folder. `reading`
+    holds further arguments of `load_folder`.
     """
-    task = load_folder(folder, limits)
+    task = load_folder(folder, limits, **reading)
     scene = Scene(task.program, task.limits)
     channels, height, width = task.spec.tile
     print(scene.slots.describe(scene.circuit))

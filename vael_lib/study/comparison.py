@@ -22,6 +22,8 @@ from vael_lib.runs.launch import Launch, interruptible
 from vael_lib.runs.run import Run
 from vael_lib.runs.tables import write_csv, write_latex
 from vael_lib.study import plots, single
+from vael_lib.tasks.catalog import reading_settings
+from vael_lib.tasks.own.scene import Program
 from vael_lib.tasks.task import Task
 from vael_lib.training.profile import Profile, parse_seeds, parse_settings
 
@@ -47,13 +49,19 @@ def compare(
     judge: Any = None,
     fresh: bool | str = False,
     limits: Limits | None = None,
+    program: Program | None = None,
+    image_column: str | None = None,
+    label_column: str | None = None,
+    skip_bad_rows: bool = False,
 ) -> pd.DataFrame:
     """Train each model on each seed, and return a row of test metrics for each of those runs.
 
     A model is a class, or a name that may end in variants, such as "vael.eq15". The table's
     `attrs["folder"]` holds the summary as text, CSV and LaTeX, and a figure of samples.
     """
-    budget, stamp = Profile(profile, parse_settings(settings)), new_stamp(fresh)
+    changes = parse_settings(settings)
+    reading = reading_settings(program, image_column, label_column, skip_bad_rows)
+    budget, stamp = Profile(profile, changes | reading), new_stamp(fresh)
     if "seed" in budget.settings:
         raise VaelError("Seeds have an argument of their own: seeds, or --seeds.")
     given = parse_seeds(seeds if isinstance(seeds, str | int | None) else ",".join(map(str, seeds)))
@@ -77,7 +85,7 @@ def compare(
     table = pd.DataFrame(_row(*key, run) for key, run in runs.items())
     first = {name: run for (name, seed), run in runs.items() if seed == repeats[0]}
     source = f"{budget.label} profile · {job.task.source} · seeds {', '.join(map(str, repeats))}"
-    source += "".join(f" · {key}={value}" for key, value in budget.settings.items())
+    source += "".join(f" · {key}={value}" for key, value in changes.items())
     name = re.sub(r"[^\w-]+", "_", job.task.name)[:60]
     key = checksum([*table["model"], *table["run"]])[:6]
     table.attrs = {"folder": out_dir(out) / "comparisons" / f"{name}-{key}", "source": source}

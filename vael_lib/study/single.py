@@ -22,8 +22,10 @@ from vael_lib.runs.progress import say
 from vael_lib.runs.run import Run
 from vael_lib.runs.run_folder import read_config
 from vael_lib.study import plots
-from vael_lib.tasks.catalog import BUILT_IN, load_task
+from vael_lib.study.doubts import write_doubts
+from vael_lib.tasks.catalog import BUILT_IN, READING, load_task, reading_of, reading_settings
 from vael_lib.tasks.folder import load_folder
+from vael_lib.tasks.own.scene import Program
 from vael_lib.tasks.task import Task
 from vael_lib.training.profile import Profile, is_experiment, parse_settings
 
@@ -43,13 +45,19 @@ def train(
     judge: Any = None,
     fresh: bool | str = False,
     limits: Limits | None = None,
+    program: Program | None = None,
+    image_column: str | None = None,
+    label_column: str | None = None,
+    skip_bad_rows: bool = False,
 ) -> Run:
     """Train on a built-in task, a folder or a `Task`, with the kit's models or your own.
 
     `task` may also name an experiment, such as "mnist-vael.eq15". A finished run is reused and a
-    stopped one goes on, unless `fresh` asks to train it again.
+    stopped one goes on, unless `fresh` asks to train it again. The last four arguments say how to
+    read a folder: see docs/own-data.md.
     """
     changes = parse_settings(settings)
+    changes |= reading_settings(program, image_column, label_column, skip_bad_rows)
     if isinstance(encoder, str):
         changes["encoder"], encoder = encoder, None
     budget = Profile(profile, changes)
@@ -86,6 +94,8 @@ def prepare(
         data = replace(data, limits=limits)
     if isinstance(task, Task) and budget.settings.keys() & {"data_fraction", "images_per_pair"}:
         raise VaelError("A Task is used as it is: leave out data_fraction and images_per_pair.")
+    if isinstance(task, Task) and (reading := sorted(budget.settings.keys() & READING)):
+        raise VaelError(f"A Task is used as it is. Give {reading[0]} to the call that makes it.")
     if judge is not None:
         jury.checked(judge, data)(data.val[:2].images())
     for sentence in budget.unused(config, kind):
@@ -106,7 +116,9 @@ def resume(run: str | Path, device: str = "auto", limits: Limits | None = None) 
     if config.task in BUILT_IN:
         task = load_task(config, limits)
     elif Path(config.task).is_dir():
-        task = load_folder(Path(config.task), limits or spec.limits, format_1="code" not in data)
+        reading = reading_of(config) | ({"program": spec.program} if config.program else {})
+        limits = limits or spec.limits
+        task = load_folder(config.task, limits, format_1="code" not in data, **reading)
     else:
         raise VaelError(f"The run's data, {config.task}, is not a folder, or no longer. {again}")
     if task.checksum != data["checksum"]:
@@ -130,7 +142,7 @@ def _finish(job: Job, device: str) -> Run:
 
 
 def opened(job: Job, device: str, called: str = "") -> Run:
-    """A finished job's run. Its folder gets a picture of its curves, and one of its samples."""
+    """A finished job's run. Its folder gets pictures of its curves and samples, and its doubts."""
     run = Run(job.folder, device, job.encoder, job.decoder, model=job.kind)
     run.config = config = job.config  # the folder may come from another profile
     stamp = f"{config.profile} profile · {job.task.source} · seed {config.seed}"
@@ -141,6 +153,8 @@ def opened(job: Job, device: str, called: str = "") -> Run:
         if not (run.folder / name).exists():
             figure = plots.stamped(draw(run), stamp)
             write_atomically(run.folder / name, plots.render(figure, "png", 150))
+    if job.task.train.origins is not None and run.model.can("predict"):
+        write_doubts(run, job.task)
     for warning in run.metrics["warnings"]:
         say(f"Warning: {called}{warning}")
     return run

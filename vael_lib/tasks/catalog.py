@@ -4,13 +4,17 @@ import os
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from vael_lib.config import Config
 from vael_lib.errors import VaelError
-from vael_lib.logic.limits import Limits
+from vael_lib.logic.circuit import Circuit
+from vael_lib.logic.limits import DEFAULT_LIMITS, Limits
+from vael_lib.logic.source import is_text, source_of
 from vael_lib.tasks import held_out, mario, mnist, scattered
 from vael_lib.tasks.folder import load_folder
 from vael_lib.tasks.mnist_source import SUBSET
+from vael_lib.tasks.own.scene import Program
 from vael_lib.tasks.task import Task
 
 BUILT_IN: dict[str, Callable[[float, int | None], Task]] = {
@@ -27,6 +31,28 @@ BUILT_IN: dict[str, Callable[[float, int | None], Task]] = {
     "mario": lambda fraction, _: mario.moves(fraction),
     "mario-held-out": lambda fraction, _: mario.moves(fraction, hold_out_scenery=True),
 }
+READING = ("program", "image_column", "label_column", "skip_bad_rows")  # settings for a folder
+
+
+def reading_settings(
+    program: Program | None = None,
+    image_column: str | None = None,
+    label_column: str | None = None,
+    skip_bad_rows: bool = False,
+) -> dict[str, Any]:
+    """The settings for these arguments of `load_folder`, which hold in any working directory."""
+    if isinstance(program, Circuit):
+        program = program.source
+    elif program is not None and not is_text(program):
+        path = Path(program).expanduser()
+        program = str(path.resolve() if path.exists() else program)  # or a shipped one's name
+    given = zip(READING, (program, image_column, label_column, skip_bad_rows), strict=True)
+    return {key: value for key, value in given if value}
+
+
+def reading_of(config: Config) -> dict[str, Any]:
+    """The arguments of `load_folder` that a config sets."""
+    return config.model_dump(include=set(READING), exclude_defaults=True)
 
 
 def load_task(config: Config, limits: Limits | None = None) -> Task:
@@ -35,9 +61,14 @@ def load_task(config: Config, limits: Limits | None = None) -> Task:
         raise VaelError("images_per_pair applies only to the tasks mnist and mnist3.")
     if config.task not in BUILT_IN and config.data_fraction < 1:
         raise VaelError("data_fraction applies only to the built-in tasks.")
-    task = _load(
-        config.task, config.data_fraction, config.images_per_pair, limits, _inputs(config.task)
-    )
+    if config.task not in BUILT_IN:
+        reading = tuple(reading_of(config).items())
+        task = _folder(config.task, limits, reading, _inputs(config, limits))
+    elif reading_of(config):
+        raise VaelError(f"{min(reading_of(config))} applies only to a folder of your own.")
+    else:
+        inputs = _inputs(config, limits)
+        task = _built_in(config.task, config.data_fraction, config.images_per_pair, inputs)
     if config.full_data_only and task.source == SUBSET:
         raise VaelError(
             f"The {config.profile} profile needs the full MNIST, and only the {SUBSET} is at "
@@ -47,17 +78,19 @@ def load_task(config: Config, limits: Limits | None = None) -> Task:
 
 
 @lru_cache(maxsize=4)
-def _load(
-    name: str, fraction: float, images_per_pair: int | None, limits: Limits | None, _inputs: int
-) -> Task:
-    if name in BUILT_IN:
-        return BUILT_IN[name](fraction, images_per_pair)
-    return load_folder(Path(name), limits)
+def _built_in(name: str, fraction: float, images_per_pair: int | None, _inputs: int) -> Task:
+    return BUILT_IN[name](fraction, images_per_pair)
 
 
-def _inputs(name: str) -> int:
+@lru_cache(maxsize=2)
+def _folder(path: str, limits: Limits | None, reading: tuple[Any, ...], _inputs: int) -> Task:
+    return load_folder(path, limits, **dict(reading))
+
+
+def _inputs(config: Config, limits: Limits | None) -> int:
     """Changes when a task that is held in memory must be loaded again."""
-    if name in BUILT_IN:
+    if config.task in BUILT_IN:
         return hash(tuple(map(os.getenv, ("VAEL_MNIST_DIR", "VAEL_DATA_DIR", "VAEL_OFFLINE"))))
-    files = [(path, path.stat()) for path in Path(name).rglob("*") if path.is_file()]
-    return hash(frozenset((path, stat.st_size, stat.st_mtime_ns) for path, stat in files))
+    files = [(path, path.stat()) for path in Path(config.task).rglob("*") if path.is_file()]
+    program = config.program and source_of(config.program, limits or DEFAULT_LIMITS)
+    return hash((program, frozenset((path, s.st_size, s.st_mtime_ns) for path, s in files)))

@@ -1,7 +1,7 @@
 """Labelled images, in memory or read when they are needed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
@@ -18,13 +18,15 @@ class Split:
     index: Tensor  # [N, slots] into tiles
     labels: Tensor  # [N] into Task.labels
     symbols: Tensor  # [N, groups] in picture order, into Task.classes, or UNKNOWN
+    origins: Tensor | None = field(default=None, kw_only=True)  # [N]: rows of a user's own data
 
     def __len__(self) -> int:
         return len(self.index)
 
     def __getitem__(self, rows: Tensor | slice) -> Self:
         index, labels, symbols = self.index[rows], self.labels[rows], self.symbols[rows]
-        return replace(self, index=index, labels=labels, symbols=symbols)
+        origins = None if self.origins is None else self.origins[rows]
+        return replace(self, index=index, labels=labels, symbols=symbols, origins=origins)
 
     def images(self) -> Tensor:
         """[N, slots, C, H, W] in [0, 1]."""

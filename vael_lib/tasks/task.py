@@ -13,7 +13,7 @@ from vael_lib.finders.objects import ObjectFinder
 from vael_lib.logic.limits import Limits
 from vael_lib.models.slots import Slots
 from vael_lib.models.spec import Loose, Spec, looks
-from vael_lib.tasks.own.datasets import Pairs, read_dataset
+from vael_lib.tasks.own.datasets import Items, Pairs, Source
 from vael_lib.tasks.own.scene import Program, Scene
 from vael_lib.tasks.scorers.exam import Scorer
 from vael_lib.tasks.split import UNKNOWN, Split
@@ -51,6 +51,7 @@ class Task:
     limits: Limits = field(default_factory=Limits)  # under which the program compiles
     loose: Loose | None = None  # for a program with objects(N),
     finder: ObjectFinder | None = None  # and what found them
+    files: Mapping[int, str] = field(default_factory=dict, repr=False)  # by `Split.origins`
 
     @classmethod
     def from_dataset(
@@ -62,15 +63,27 @@ class Task:
         truth: Any = None,
         test: Any = None,
         test_truth: Any = None,
+        boxes: Any = None,
+        test_boxes: Any = None,
+        image_column: str | Sequence[str] | None = None,
+        label_column: str | None = None,
+        skip_bad_rows: bool = False,
         name: str = "own-data",
         limits: Limits | None = None,
     ) -> "Task":
-        """Items (image, label), checked and split as a folder is. See docs/own-data.md.
+        """Items such as (image, label), checked and split as a folder is. See docs/own-data.md.
 
         `symbols` is [N, groups] in picture order, with None where unknown. `truth` is alike, but
-        only for scoring. `test` is a data set that becomes the test split, and has `test_truth`.
+        only for scoring. `boxes` has [k, 4] or None for each picture of loose objects. `test` is
+        a data set that becomes the test split. The columns are keys of items that are dicts.
         """
-        fields = read_dataset(Scene(program, limits), dataset, symbols, truth, test, test_truth)
+        sources = [Source(dataset, "train", symbols, truth, boxes)]
+        if test is not None:
+            sources.append(Source(test, "test", None, test_truth, test_boxes))
+        elif test_truth is not None or test_boxes is not None:
+            raise VaelError("test_truth and test_boxes belong to a test set. Give it as test=.")
+        items = Items(Scene(program, limits), sources, image_column, label_column)
+        fields = items.fields(skip_bad_rows)
         return cls(name=name, source=f"data set {name}", **fields)
 
     @classmethod

@@ -1,19 +1,30 @@
 """Arrays and data sets, read as the rows of a table."""
 
-from collections.abc import Sized
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence, Sized
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from vael_lib.errors import VaelError
-from vael_lib.tasks.images import Picture
-from vael_lib.tasks.own.labels import Row, read_rows
-from vael_lib.tasks.own.loader import Cutter, task_fields
-from vael_lib.tasks.own.messages import Problems, describe
+from vael_lib.models.slots import Slots
+from vael_lib.tasks.images import Picture, as_array
+from vael_lib.tasks.own.class_names import file_of, with_names
+from vael_lib.tasks.own.columns import KINDS, how_to_name, rows_of, symbol_places
+from vael_lib.tasks.own.cutter import STRETCH, scaled
+from vael_lib.tasks.own.labels import Row
+from vael_lib.tasks.own.loader import pictures_for, task_fields
+from vael_lib.tasks.own.messages import Report, listed
+from vael_lib.tasks.own.photos import Boxes
 from vael_lib.tasks.own.scene import Scene
+from vael_lib.tasks.own.table import Table, column_name
+from vael_lib.tasks.own.tree import Name, is_picture
+
+CONCEPTS, BOXES = "concepts", "boxes"  # keys of an item that hold more than one cell
 
 
 class Pairs:
@@ -26,6 +37,7 @@ class Pairs:
                 f"There are {count:,} images and {len(labels):,} labels. Give one each."
             )
         self.images, self.labels = _by_position(images), list(_by_position(labels))
+        self.features = {"label": getattr(labels, "features", None)}  # Hugging Face's class names
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -35,52 +47,213 @@ class Pairs:
 
 
 @dataclass
-class Items:
-    """A data set and then its test set. It notes the labels, so that one pass reads everything."""
+class Source:
+    """A data set, and what the user gave beside it."""
 
-    dataset: Any
-    count: int
-    test: Any
-    labels: dict[int, str]
+    items: Any
+    split: str
+    symbols: Any = None
+    truth: Any = None
+    boxes: Any = None
+
+
+@dataclass
+class Items:
+    """A data set and then its test set, numbered on. One pass over them reads everything."""
+
+    scene: Scene
+    sources: list[Source]
+    image_column: str | Sequence[str] | None = None
+    label_column: str | None = None
+    records: dict[int, dict[str, Any]] = field(default_factory=dict)  # all but an item's images
+    files: dict[int, str] = field(default_factory=dict)
+
+    def fields(self, skip: bool) -> dict[str, Any]:
+        """The fields of a Task."""
+        for source in self.sources:
+            source.items = _numbered(source.items, source.split)
+        count, *tests = (len(source.items) for source in self.sources)
+        extra = f", with the test set from row {count}" if tests else ""
+        report = Report(f"the data (counted from 0{extra})", "row", skip)
+        boxes: dict[int, Boxes] = {}
+        pictures = pictures_for(self.scene, self.image, report, boxes, lazy=True)
+        pictures.scan(range(count + sum(tests)))
+        rows: dict[int, Row] = {}
+        for source, start in zip(self.sources, (0, count), strict=False):
+            rows |= self._rows(source, start, report)
+            boxes |= self._boxes(source, start, report)
+        self.records.clear()
+        return task_fields(self.scene, rows, pictures) | {"files": self.files}
 
     def image(self, row: int) -> Picture:
-        item = self.dataset[row] if row < self.count else self.test[row - self.count]
-        if not isinstance(item, tuple | list) or len(item) != 2:
-            raise VaelError("the item is not a pair (image, label).")
-        self.labels[row] = cell_text(item[1])
-        return item[0]
+        first, last = self.sources[0].items, self.sources[-1].items
+        dataset, place = (first, row) if row < len(first) else (last, row - len(first))
+        item = dataset[place]
+        if isinstance(item, Mapping):
+            keys = self._image_keys(item)
+            images = [item[key] for key in keys]
+            self.records[row] = {key: value for key, value in item.items() if key not in keys}
+        else:
+            images, self.records[row] = _parts(item)
+        if len(images) == 1 and isinstance(images[0], str | Path):
+            self.files[row] = str(images[0])
+        elif file := file_of(dataset, place):
+            self.files[row] = file
+        return _joined(images, self.scene)
+
+    def _image_keys(self, item: Mapping[Any, Any]) -> list[Any]:
+        wanted = self.image_column
+        keys = [wanted] if isinstance(wanted, str) else list(wanted or [])
+        if not keys:
+            keys = ["image"] if "image" in item else [k for k in item if _is_image(item[k])]
+            keys = [key for key in keys if key not in (CONCEPTS, BOXES)]
+        if (len(keys) != 1 and not wanted) or any(key not in item for key in keys):
+            advice = how_to_name(Table("", list(map(str, item))), "image")
+            raise VaelError(f"it is not clear where the item's image is. {advice}")
+        return keys
+
+    def _rows(self, source: Source, start: int, report: Report) -> dict[int, Row]:
+        scene, count = self.scene, len(source.items)
+        records = {n: self.records[n] for n in range(start, start + count) if n in self.records}
+        if not records:
+            return {}
+        name = "the test set" if start else "the data set"
+        cells = Table(name, [], problems=report.problems)
+        for number, record in records.items():
+            row = {str(k): cell_text(v) for k, v in record.items() if k not in (CONCEPTS, BOXES)}
+            cells.columns += [column for column in row if column not in cells.columns]
+            cells.rows[number] = {column: cell for column, cell in row.items() if cell}
+        with_names(cells, source.items, start, scene)
+        rows = rows_of(cells, scene, (), self.label_column, dict.fromkeys(records, source.split))
+        symbols = table(source.symbols, count, scene, "symbols")
+        truth = table(source.truth, count, scene, "test_truth" if start else "truth")
+        for number, row in rows.items():
+            known = truth[number - start] or self._concepts(number, report) or row.truth
+            rows[number] = row._replace(symbols=symbols[number - start] or row.symbols, truth=known)
+        return rows
+
+    def _concepts(self, row: int, report: Report) -> tuple[str, ...]:
+        if (concepts := self.records[row].get(CONCEPTS)) is None:
+            return ()
+        cells, groups = np.array(_by_position(concepts), dtype=object), len(self.scene.groups)
+        if cells.size == groups:
+            return tuple(map(cell_text, cells.flat))
+        why = f"the item has {cells.size} concepts, and the program {groups}. They are left out."
+        report.slips.append((row, why))
+        return ()
+
+    def _boxes(self, source: Source, start: int, report: Report) -> dict[int, Boxes]:
+        count, objects = len(source.items), self.scene.circuit.objects
+        if source.boxes is None:
+            given = [self.records.get(start + n, {}).get(BOXES) for n in range(count) if objects]
+        elif not objects:
+            raise VaelError("Boxes are for loose objects. Add objects(N) to the program.")
+        elif length(given := source.boxes, "The boxes") != count:
+            raise VaelError(
+                f"There are {count:,} images and boxes for {len(given):,}. Write None for an image "
+                "that has not been boxed."
+            )
+        boxes = {}
+        for number, own in enumerate(given, start):
+            try:
+                if own is not None:
+                    boxes[number] = _as_boxes(own)
+            except (ValueError, TypeError):
+                why = "its boxes are not [k, 4] numbers: xmin, ymin, xmax, ymax, in pixels."
+                report.problems.append((number, why))
+        return boxes
 
 
-def read_dataset(
-    scene: Scene, dataset: Any, symbols: Any, truth: Any, test: Any, test_truth: Any
-) -> dict[str, Any]:
-    """The fields of a Task. One error lists all the rows that need mending."""
-    count = length(dataset, "The data set")
-    extra = 0 if test is None else length(test, "The test set")
-    columns = len(scene.groups)
-    taught = table(symbols, count, columns, "symbols") + [()] * extra
-    known = table(truth, count, columns, "truth") + table(test_truth, extra, columns, "test_truth")
-
-    problems: Problems = []
-    items = Items(dataset, count, test, {})
-    tiles = Cutter(items.image, scene.slots, lazy=True)
-    tiles.scan(range(count + extra), problems)
-    rows = {
-        n: Row(label, taught[n], known[n], "train" if n < count else "test")
-        for n, label in items.labels.items()
-    }
-    terms, readings = read_rows(rows, scene, problems)
-    if problems:
-        tests = f", with the test set from row {count}" * bool(extra)
-        raise VaelError(describe(f"the data (counted from 0{tests})", problems, "row"))
-    return task_fields(scene, terms, readings, tiles, "row")
+def _as_boxes(given: Any) -> Boxes:
+    """[k, 4], or [k, 5] with each box's class last."""
+    cells = np.array(_by_position(given), dtype=object)
+    if not cells.size:
+        return Boxes(np.empty((0, 4)), ())
+    if cells.ndim != 2 or cells.shape[1] not in (4, 5):
+        raise ValueError(cells.shape)
+    names = tuple(cell_text(row[4]) if len(row) == 5 else "" for row in cells)
+    return Boxes(cells[:, :4].astype(float), names)
 
 
-def table(symbols: Any, rows: int, columns: int, name: str) -> list[tuple[str, ...]]:
+def _parts(item: Any) -> tuple[list[Any], dict[str, Any]]:
+    """The images with which a tuple begins, and then its label and its concepts."""
+    if isinstance(item, tuple | list) and len(item) >= 2:
+        count = next((n for n in range(1, len(item) - 1) if not _is_image(item[n])), len(item) - 1)
+        if len(rest := item[count:]) <= 2:
+            return list(item[:count]), dict(zip(("label", CONCEPTS), rest, strict=False))
+    kinds = [type(part).__name__ for part in item] if isinstance(item, tuple | list) else None
+    raise VaelError(
+        f"the item is {f'({listed(kinds)})' if kinds else f'a {type(item).__name__}'}, and not a "
+        "pair (image, label), a triple (image, label, concepts) or a dict."
+    )
+
+
+def _is_image(value: Any) -> bool:
+    """Whether it is an image, or a list of them, as opposed to a label or concepts."""
+    if isinstance(value, tuple | list):
+        return bool(value) and _is_image(value[0])
+    if isinstance(value, Tensor | np.ndarray):
+        return value.ndim >= 2 and sorted(value.shape)[-2] > 1
+    return isinstance(value, Image.Image | Path) or (
+        isinstance(value, str) and is_picture(Name(value))
+    )
+
+
+def _joined(images: list[Any], scene: Scene) -> Picture:
+    """One picture, from itself or from an image for each slot."""
+    slots = scene.slots
+    images = [part for image in images for part in _unstacked(image, slots)]
+    if len(images) == 1:
+        return images[0]
+    if scene.circuit.objects or len(images) != len(slots):
+        each = "" if scene.circuit.objects else f", or one for each of the {len(slots)} slots"
+        raise VaelError(f"the item has {len(images)} images. Give one{each}.")
+    tiles = [as_array(image) for image in images]
+    channels, (height, width) = max(map(len, tiles)), tiles[0].shape[1:]
+    for slot, tile in enumerate(tiles):
+        if abs(tile.shape[2] * height / (tile.shape[1] * width) - 1) > STRETCH:
+            raise VaelError("the images of its slots differ in shape. Give them one size.")
+        tile = tile if tile.shape[1:] == (height, width) else scaled(tile, (height, width))
+        tiles[slot] = np.broadcast_to(tile, (channels, height, width))
+    return np.block([tiles[n : n + slots.columns] for n in range(0, len(tiles), slots.columns)])
+
+
+def _unstacked(image: Any, slots: Slots) -> list[Any]:
+    """[3, H, W] stays a colour picture, even if there are three slots."""
+    if isinstance(image, Tensor | np.ndarray) and image.ndim == 3:
+        stacked = len(image) == len(slots) and len(image) != 3 and image.shape[2] > 4
+    else:
+        stacked = getattr(image, "ndim", 0) == 4 or (
+            isinstance(image, tuple | list) and _is_image(image)
+        )
+    return list(image) if stacked else [image]
+
+
+def _numbered(items: Any, split: str) -> Any:
+    """Something whose items go by their place."""
+    name = "The test set" if split == "test" else "The data set"
+    if isinstance(items, Mapping) and 0 not in items:
+        raise VaelError(
+            f"{name} is a dict of {listed(list(items))}. If these are splits, pass one, as in "
+            'from_dataset(data["train"], program, test=data["test"]). If they are columns, use '
+            "from_arrays."
+        )
+    length(items, name)
+    return (
+        items.to_dict("records")
+        if hasattr(items, "iloc") and items.ndim == 2
+        else _by_position(items)
+    )
+
+
+def table(symbols: Any, rows: int, scene: Scene, name: str) -> list[tuple[str, ...]]:
     """Symbols of any kind as cells of text."""
     if symbols is None:
         return [()] * rows
-    cells = np.array(_by_position(symbols), dtype=object)
+    cells, columns = np.array(_by_position(symbols), dtype=object), len(scene.groups)
+    if places := _named_places(symbols, scene, name):
+        named, cells = cells, np.full((len(cells), columns), None)
+        cells[:, places] = named
     if cells.shape != (rows, columns) and (columns > 1 or cells.shape != (rows,)):
         raise VaelError(
             f"`{name}` has shape {list(cells.shape)}, not [{rows}, {columns}]: a row for each "
@@ -89,12 +262,34 @@ def table(symbols: Any, rows: int, columns: int, name: str) -> list[tuple[str, .
     return [tuple(map(cell_text, row)) for row in cells.reshape(rows, columns)]
 
 
+def _named_places(symbols: Any, scene: Scene, name: str) -> list[int]:
+    """Where a DataFrame's columns belong, if their names say so."""
+    columns = list(getattr(symbols, "columns", ()))
+    if not all(isinstance(column, str) for column in columns):
+        return []
+    known, names = symbol_places(scene), list(map(column_name, columns))
+    found = [known[own] or known[f"symbol{own}"] for own in names]
+    places = [min(own) for own in found if len(own) == 1]
+    if len(set(places)) == len(columns):
+        return places
+    if all(own.startswith(KINDS) for own in names) and names != sorted(names, key=_naturally):
+        right = [f"symbol_{scene.names(place)[0]}" for place in range(len(scene.groups))]
+        raise VaelError(f"`{name}` has the columns {listed(columns)}. Name them {listed(right)}.")
+    return []
+
+
+def _naturally(name: str) -> tuple[int, str]:
+    return len(name), name
+
+
 def cell_text(value: Any) -> str:
     """A label or a symbol as a table would hold it. None and NaN are empty."""
     if isinstance(value, str | int | np.integer):
         return str(value).strip()
-    array = np.asarray(_by_position(value))
-    text = str(array.flat[0] if array.size == 1 else value)
+    value = _by_position(value)
+    while isinstance(value, tuple | list) and len(value) == 1:
+        value = _by_position(value[0])
+    text = str(value.flat[0] if isinstance(value, np.ndarray) and value.size == 1 else value)
     return "" if text in ("None", "nan", "<NA>") else text
 
 

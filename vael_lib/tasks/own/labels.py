@@ -1,21 +1,23 @@
 """From a user's cells to the program's terms and classes."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import compress, islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 
 from vael_lib.errors import VaelError
 from vael_lib.logic import text
 from vael_lib.logic.circuit import Circuit
-from vael_lib.tasks.own.messages import MAX_LISTED, Problems, listed
+from vael_lib.tasks.own.messages import MAX_LISTED, Report, listed
 from vael_lib.tasks.own.scene import Scene, Spellings
 from vael_lib.tasks.split import UNKNOWN
 
 BATCH = 256  # labels that the circuit sees at once
 SURE = 1e6  # a logit that outweighs all the others together
+
+Key = TypeVar("Key")
 
 
 class Row(NamedTuple):
@@ -41,44 +43,53 @@ class Meaning(NamedTuple):
 
 
 def read_rows(
-    rows: dict[int, Row], scene: Scene, problems: Problems
+    rows: dict[int, Row], scene: Scene, report: Report
 ) -> tuple[list[str], dict[int, Meaning]]:
     """The labels that occur, in the order of the queries, and each row that can be read."""
-    terms, errors = _read_labels({row.label for row in rows.values()}, scene.circuit)
+    most = None if report.skip else MAX_LISTED + 1
+    terms, errors = read_labels({row.label for row in rows.values()}, scene, most)
     order = {query: number for number, query in enumerate(scene.circuit.queries)}
     labels = sorted(set(terms.values()), key=lambda term: (order.get(term, len(order)), term))
     label_of = {term: number for number, term in enumerate(labels)}
     alike = defaultdict(list)
     for number, row in rows.items():
         alike[row].append(number)
+
     meanings = {}
     for row, numbers in alike.items():
         try:
             if row.label in errors:
                 raise VaelError(errors[row.label])
-            meanings[row] = Meaning(label_of[terms[row.label]], *_symbols(row, scene), row.split)
+            given = _symbols(row, scene)
         except VaelError as error:
-            problems += [(number, str(error)) for number in numbers]
-    for row in _contradictions(meanings, labels, scene):
-        why = f"the symbols contradict the label {terms[row.label]}. Mend one or the other."
-        problems += [(number, why) for number in alike[row]]
+            report.problems += [(number, str(error)) for number in numbers]
+            continue
+        known, slips = _with_truth(given, row, scene)
+        report.slips += [(number, slip) for number in numbers for slip in slips]
+        meanings[row] = Meaning(label_of[terms[row.label]], given, known, row.split)
+
+    claims = {row: (meaning.known, terms[row.label]) for row, meaning in meanings.items()}
+    clashing = contradicted(claims, scene)
+    taught = {row: (meanings[row].symbols, terms[row.label]) for row in clashing}
+    hopeless = set(contradicted(taught, scene))
+    for row in clashing:
+        if row in hopeless:
+            why = f"the symbols contradict the label {terms[row.label]}. Mend one or the other."
+            report.problems += [(number, why) for number in alike[row]]
+        else:
+            why = f"the symbols for scoring contradict the label {terms[row.label]}."
+            report.slips += [(number, why) for number in alike[row]]
     return labels, {number: meaning for row, meaning in meanings.items() for number in alike[row]}
 
 
-def _label_spellings(queries: Sequence[str]) -> Iterator[tuple[str, str]]:
-    for query in queries:
-        yield query, query
-        if query.endswith(")"):
-            arguments = text.conjunction(query.partition("(")[2][:-1])
-            yield arguments[-1][0], query
-        elif len(queries) == 1:
-            yield from ((word, query) for word in ("true", "yes", "1"))
-            yield from ((word, f"\\+{query}") for word in ("false", "no", "0"))
+def read_labels(
+    cells: set[str], scene: Scene, most: int | None = None
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Each cell's evidence, spelt as the program's queries are, or else what is wrong with it.
 
-
-def _read_labels(cells: set[str], circuit: Circuit) -> tuple[dict[str, str], dict[str, str]]:
-    """Each cell's evidence, spelt as the program's queries are, or else what is wrong with it."""
-    spellings = Spellings(_label_spellings(circuit.queries))
+    The search for impossible labels stops when it has found the `most`.
+    """
+    circuit = scene.circuit
     queries = Spellings((query, query) for query in circuit.queries)
     hint = f"Its queries are {listed(circuit.queries)}." if circuit.queries else "It has no query."
     terms, errors = {}, {}
@@ -86,7 +97,7 @@ def _read_labels(cells: set[str], circuit: Circuit) -> tuple[dict[str, str], dic
         try:
             if not cell:
                 raise VaelError("no label. Fill it in, or remove the row.")
-            if term := spellings.find(cell):
+            if term := scene.query(cell):
                 terms[cell] = term
             elif cell.removeprefix("\\+").lstrip()[:1].islower():
                 goals = ((text.spelling(goal), holds) for goal, holds in text.conjunction(cell))
@@ -95,8 +106,8 @@ def _read_labels(cells: set[str], circuit: Circuit) -> tuple[dict[str, str], dic
                 raise VaelError(f"the program cannot produce the label {cell!r}. {hint}")
         except VaelError as error:
             errors[cell] = str(error)
-    refused = _impossible(circuit, terms.values())
-    certain = _certain(circuit, set(terms.values()) - set(circuit.queries) - set(refused))
+    refused = _impossible(circuit, terms.values(), most)
+    certain = _certain(circuit, set(terms.values()) - set(circuit.queries) - set(refused), most)
     for cell, term in terms.items():
         if term in refused:
             errors[cell] = f"the program cannot produce the label {cell!r}. {refused[term]}"
@@ -105,32 +116,62 @@ def _read_labels(cells: set[str], circuit: Circuit) -> tuple[dict[str, str], dic
     return {cell: term for cell, term in terms.items() if cell not in errors}, errors
 
 
-def _symbols(row: Row, scene: Scene) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The symbols for training, and all that are known."""
-    empty = ("",) * len(scene.groups)
-    given = tuple(scene.symbol(n, cell) for n, cell in enumerate(row.symbols or empty))
-    truth = tuple(scene.symbol(n, cell, "truth") for n, cell in enumerate(row.truth or empty))
-    for column, pair in enumerate(zip(given, truth, strict=True)):
-        if UNKNOWN not in pair and pair[0] != pair[1]:
+def _symbols(row: Row, scene: Scene) -> tuple[int, ...]:
+    """The symbols for training."""
+    cells = row.symbols or ("",) * len(scene.groups)
+    return tuple(scene.symbol(column, cell) for column, cell in enumerate(cells))
+
+
+def _with_truth(
+    given: tuple[int, ...], row: Row, scene: Scene
+) -> tuple[tuple[int, ...], list[str]]:
+    """All the symbols that are known, and why some of those for scoring are left out."""
+    known, slips = list(given), []
+    for column, cell in enumerate(row.truth):
+        try:
+            true = scene.symbol(column, cell, "truth")
+        except VaelError as error:
+            slips.append(str(error))
+            continue
+        if given[column] == UNKNOWN:
+            known[column] = true
+        elif true not in (UNKNOWN, given[column]):
             name = scene.names(column)[0]
-            raise VaelError(f"symbol_{name} and truth_{name} differ. Mend one or the other.")
-    return given, tuple(map(max, given, truth))
+            slips.append(f"symbol_{name} and truth_{name} differ. Mend one or the other.")
+    return tuple(known), slips
 
 
-def _contradictions(meanings: dict[Row, Meaning], labels: list[str], scene: Scene) -> Iterator[Row]:
-    """The rows whose label forces the circuit away from a symbol, however sure it is of it."""
-    rows = [row for row, meaning in meanings.items() if max(meaning.known) != UNKNOWN]
-    for start in range(0, len(rows), BATCH):
-        batch = rows[start : start + BATCH]
-        world = scene.rules.world(torch.tensor([meanings[row].known for row in batch]))
-        claimed = scene.rules.facts(world)
-        evidence = [labels[meanings[row].label] for row in batch]
-        kept = scene.circuit.marginals((claimed - 1) * SURE, evidence)
-        yield from compress(batch, ((claimed * (1 - kept)).sum(1) > 0.5).tolist())
+def contradicted(claims: dict[Key, tuple[tuple[int, ...], str]], scene: Scene) -> list[Key]:
+    """Those whose label forces the circuit away from a symbol, however sure it is of it."""
+    keys = [key for key, (symbols, _) in claims.items() if max(symbols) != UNKNOWN]
+    found: list[Key] = []
+    for start in range(0, len(keys), BATCH):
+        batch = keys[start : start + BATCH]
+        symbols, labels = zip(*(claims[key] for key in batch), strict=True)
+        claimed = scene.rules.facts(scene.rules.world(torch.tensor(symbols)))
+        kept = scene.circuit.marginals((claimed - 1) * SURE, list(labels))
+        found += compress(batch, ((claimed * (1 - kept)).sum(1) > 0.5).tolist())
+    return found
 
 
-def _impossible(circuit: Circuit, evidence: Iterable[str]) -> dict[str, str]:
-    """The evidence that the circuit refuses, and why: a little more than one message can list."""
+@torch.no_grad()
+def overlap(terms: list[str], circuit: Circuit) -> bool:
+    """Whether two labels can hold at once, as `lift(0,rise)` and `lift(3,sink)` can.
+
+    In any one world, the probabilities of labels that exclude each other sum to 1 at most. That is
+    tried on a fixed sample of each label's worlds.
+    """
+    given = circuit.condition(terms)
+    logits = torch.zeros(max(BATCH, len(terms)), sum(map(len, circuit.groups)))
+    in_turn = given[torch.arange(len(logits)) % len(terms)]
+    worlds = circuit.sample(logits, in_turn, generator=torch.Generator().manual_seed(0))
+    sure = (worlds.unique(dim=0) - 1) * SURE
+    chances = torch.stack([circuit.log_prob(sure, given[n]).exp() for n in range(len(terms))])
+    return bool((chances.sum(0) > 1.001).any())
+
+
+def _impossible(circuit: Circuit, evidence: Iterable[str], most: int | None) -> dict[str, str]:
+    """The evidence that the circuit refuses, and why."""
 
     def search(terms: list[str]) -> Iterator[tuple[str, str]]:
         try:
@@ -144,14 +185,14 @@ def _impossible(circuit: Circuit, evidence: Iterable[str]) -> dict[str, str]:
 
     terms = list(dict.fromkeys(evidence))
     batches = (terms[start : start + BATCH] for start in range(0, len(terms), BATCH))
-    return dict(islice((found for batch in batches for found in search(batch)), MAX_LISTED + 1))
+    return dict(islice((found for batch in batches for found in search(batch)), most))
 
 
-def _certain(circuit: Circuit, terms: set[str]) -> set[str]:
+def _certain(circuit: Circuit, terms: set[str], most: int | None) -> set[str]:
     """The terms that hold in every world, as ProbLog's own `true` and `number(7)` do."""
     opposites = {
         term: [f"\\+({goal})" if holds else goal for goal, holds in text.conjunction(term)]
         for term in sorted(terms)
     }
-    refused = _impossible(circuit, (goal for goals in opposites.values() for goal in goals))
+    refused = _impossible(circuit, (goal for goals in opposites.values() for goal in goals), most)
     return {term for term, goals in opposites.items() if all(goal in refused for goal in goals)}

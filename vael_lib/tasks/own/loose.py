@@ -188,7 +188,8 @@ def _split(scene: Scene, photos: Photos, finds: dict[str, Tensor]) -> LooseSplit
                 for column in (scene.rules.slot_of == slot).nonzero().flatten().tolist():
                     if symbol in scene.options[column]:
                         symbols[row, column] = symbol
-    return LooseSplit(finds["tiles"], index, photos.labels, symbols, counts, truth)
+    tiles, labels = finds["tiles"], photos.labels
+    return LooseSplit(tiles, index, labels, symbols, counts, truth, origins=photos.origins)
 
 
 def _typed_symbols(scene: Scene, photos: Photos, present: Tensor) -> tuple[Tensor, Tensor]:

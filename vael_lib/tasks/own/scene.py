@@ -3,12 +3,14 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
 from vael_lib.errors import VaelError
+from vael_lib.logic import text
 from vael_lib.logic.circuit import Circuit
 from vael_lib.logic.limits import DEFAULT_LIMITS, Limits
 from vael_lib.logic.programs import load_program
@@ -59,10 +61,33 @@ class Scene:
             return UNKNOWN
         if name := self._spellings[column].find(cell):
             return self.classes.index(name)
-        if cell.casefold() in ("na", "n/a", "nan"):
+        if cell.casefold() in ("na", "n/a", "nan", "-1"):
             return UNKNOWN
         values = self.circuit.values[self.groups[column]]
         raise VaelError(f"{kind}_{self.names(column)[0]} is {cell!r}. Use {listed(values)}.")
+
+    def query(self, cell: str) -> str | None:
+        """The query that a label names, whole or by its last argument."""
+        return self._labels.find(cell)
+
+    def knows(self, cell: str) -> bool:
+        """Whether a cell or a folder's name could be a label."""
+        return bool(self._labels.meanings(cell))
+
+    @cached_property
+    def _labels(self) -> "Spellings":
+        return Spellings(_label_spellings(self.circuit.queries))
+
+
+def _label_spellings(queries: Sequence[str]) -> Iterator[tuple[str, str]]:
+    for query in queries:
+        yield query, query
+        if query.endswith(")"):
+            arguments = text.conjunction(query.partition("(")[2][:-1])
+            yield arguments[-1][0], query
+        elif len(queries) == 1:
+            yield from ((word, query) for word in ("true", "yes", "1"))
+            yield from ((word, f"\\+{query}") for word in ("false", "no", "0"))
 
 
 def _compile(program: Program, limits: Limits | None) -> Circuit:
@@ -102,31 +127,34 @@ class Spellings:
             for reading in readings(spelling):
                 self.loose[reading].add(meaning)
 
+    def meanings(self, cell: str) -> set[str]:
+        return self.exact.get(cell) or {m for r in readings(cell) for m in self.loose.get(r, ())}
+
     def find(self, cell: str) -> str | None:
-        found = self.exact.get(cell) or {m for r in readings(cell) for m in self.loose.get(r, ())}
+        found = self.meanings(cell)
         if len(found) > 1:
             raise VaelError(f"{cell!r} could mean {listed(sorted(found))}. Write one of these.")
         return next(iter(found), None)
 
 
-def readings(text: str) -> set[str]:
+def readings(cell: str) -> set[str]:
     """What a label or a symbol may mean, without case, padding, quotes or number formats.
 
     Two texts can mean the same if they share a reading. `7.0` and `7,00` read as `7`, and
     `1,000` reads as both `1` and `1000`.
     """
-    text = unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-")
-    text = re.sub(r"['\"\u2018\u2019\u201c\u201d]", "", text).strip().removesuffix(".")
-    text = re.sub(r" ?([^\w ]) ?", r"\1", " ".join(text.split()))
+    cell = unicodedata.normalize("NFKC", cell).casefold().replace("\u2212", "-")
+    cell = re.sub(r"['\"\u2018\u2019\u201c\u201d]", "", cell).strip().removesuffix(".")
+    cell = re.sub(r" ?([^\w ]) ?", r"\1", " ".join(cell.split()))
     found = set()
-    if re.fullmatch(r"[+-]?[1-9]\d{0,2}([., ])\d{3}(\1\d{3})*", text):
-        found.add(_plain_numbers(re.sub(r"[., ]", "", text)))
-    if re.fullmatch(r"[+-]?\d+,\d+(e[+-]?\d+)?", text):
-        text = text.replace(",", ".")
-    return {*found, _plain_numbers(text)}
+    if re.fullmatch(r"[+-]?[1-9]\d{0,2}([., ])\d{3}(\1\d{3})*", cell):
+        found.add(_plain_numbers(re.sub(r"[., ]", "", cell)))
+    if re.fullmatch(r"[+-]?\d+,\d+(e[+-]?\d+)?", cell):
+        cell = cell.replace(",", ".")
+    return {*found, _plain_numbers(cell)}
 
 
-def _plain_numbers(text: str) -> str:
+def _plain_numbers(cell: str) -> str:
     """Write each number that stands alone, or as an argument, in its shortest decimal form."""
 
     def plain(match: re.Match[str]) -> str:
@@ -134,4 +162,4 @@ def _plain_numbers(text: str) -> str:
         return f"{whole}.{fraction}".rstrip("0").rstrip(".")
 
     number = r"[+-]?\d+(\.\d+)?(e[+-]?\d\d?)?"
-    return re.sub(rf"(?<![^(\[,]){number}(?![^)\],])", plain, text)
+    return re.sub(rf"(?<![^(\[,]){number}(?![^)\],])", plain, cell)
