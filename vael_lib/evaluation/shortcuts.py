@@ -20,7 +20,7 @@ from vael_lib.evaluation.maps import Domains, Maps, Tables
 from vael_lib.logic.limits import DEFAULT_LIMITS, Limits
 from vael_lib.logic.programs import Solver, load_program
 from vael_lib.models.slots import Slots, classes_of
-from vael_lib.tasks.own.datasets import length, table
+from vael_lib.tasks.own.datasets import length, symbol_cells
 from vael_lib.tasks.own.messages import listed
 from vael_lib.tasks.own.scene import Program, Scene
 from vael_lib.tasks.task import UNKNOWN, Task
@@ -145,7 +145,7 @@ def _given_worlds(scene: Scene, worlds: Any) -> Tensor:
     if isinstance(worlds, Tensor | np.ndarray) and worlds.shape[1:] == scene.rules.columns.shape:
         facts = torch.as_tensor(worlds).cpu().float()
     else:
-        cells = set(table(worlds, count, scene, "worlds"))
+        cells = set(symbol_cells(worlds, count, scene, "worlds"))
         rows = torch.tensor([[*map(scene.symbol, range(columns), c)] for c in cells])
         facts = scene.rules.facts(scene.rules.world(rows))
     if not all(scene.circuit.holds(part, None).all() for part in facts.split(BATCH)):

@@ -20,7 +20,7 @@ from vael_lib.tasks.own.messages import Report, tell
 from vael_lib.tasks.split import LazySplit, Split
 
 MIN_SIDE, MAX_SIDE = 8, 64  # of a tile; larger ones are scaled down
-MAX_BYTES = 2**30  # of all tiles, once scaled
+MAX_BYTES = 2**30  # of all tiles, once resized
 STRETCH = 0.02  # how far proportions may differ before a cut could move
 DARK = 64  # data whose brightest pixel is below this was probably scaled wrongly
 
@@ -179,7 +179,7 @@ class Cutter(Pictures):
         slots, size = self.slots, (image.shape[1], image.shape[2])
         tile = _tile_size(self.usual or size, slots)
         if self.usual not in (None, size):
-            image = scaled(image, (tile[0] * slots.rows, tile[1] * slots.columns))
+            image = resized(image, (tile[0] * slots.rows, tile[1] * slots.columns))
         return cut_array(image, len(slots), tile, slots.rows)
 
     def _tell(self, odd: list[int]) -> None:
@@ -199,7 +199,7 @@ class Cutter(Pictures):
             )
 
 
-def scaled(image: np.ndarray, size: Size) -> np.ndarray:
+def resized(image: np.ndarray, size: Size) -> np.ndarray:
     """[C, H, W] at another size."""
     planes = (
         Image.fromarray(plane).resize(size[::-1], Image.Resampling.HAMMING) for plane in image

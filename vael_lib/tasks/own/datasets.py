@@ -15,7 +15,7 @@ from vael_lib.models.slots import Slots
 from vael_lib.tasks.images import Picture, as_array
 from vael_lib.tasks.own.class_names import file_of, with_names
 from vael_lib.tasks.own.columns import KINDS, how_to_name, rows_of, symbol_places
-from vael_lib.tasks.own.cutter import STRETCH, scaled
+from vael_lib.tasks.own.cutter import STRETCH, resized
 from vael_lib.tasks.own.labels import Row
 from vael_lib.tasks.own.loader import pictures_for, task_fields
 from vael_lib.tasks.own.messages import Report, listed
@@ -125,8 +125,8 @@ class Items:
             cells.rows[number] = {column: cell for column, cell in row.items() if cell}
         with_names(cells, source.items, start, scene)
         rows = rows_of(cells, scene, (), self.label_column, dict.fromkeys(records, source.split))
-        symbols = table(source.symbols, count, scene, "symbols")
-        truth = table(source.truth, count, scene, "test_truth" if start else "truth")
+        symbols = symbol_cells(source.symbols, count, scene, "symbols")
+        truth = symbol_cells(source.truth, count, scene, "test_truth" if start else "truth")
         for number, row in rows.items():
             known = truth[number - start] or self._concepts(number, report) or row.truth
             rows[number] = row._replace(symbols=symbols[number - start] or row.symbols, truth=known)
@@ -213,7 +213,7 @@ def _joined(images: list[Any], scene: Scene) -> Picture:
     for slot, tile in enumerate(tiles):
         if abs(tile.shape[2] * height / (tile.shape[1] * width) - 1) > STRETCH:
             raise VaelError("the images of its slots differ in shape. Give them one size.")
-        tile = tile if tile.shape[1:] == (height, width) else scaled(tile, (height, width))
+        tile = tile if tile.shape[1:] == (height, width) else resized(tile, (height, width))
         tiles[slot] = np.broadcast_to(tile, (channels, height, width))
     return np.block([tiles[n : n + slots.columns] for n in range(0, len(tiles), slots.columns)])
 
@@ -246,7 +246,7 @@ def _numbered(items: Any, split: str) -> Any:
     )
 
 
-def table(symbols: Any, rows: int, scene: Scene, name: str) -> list[tuple[str, ...]]:
+def symbol_cells(symbols: Any, rows: int, scene: Scene, name: str) -> list[tuple[str, ...]]:
     """Symbols of any kind as cells of text."""
     if symbols is None:
         return [()] * rows

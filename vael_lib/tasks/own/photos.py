@@ -12,6 +12,7 @@ from torch import Tensor
 
 from vael_lib.errors import VaelError
 from vael_lib.tasks.images import Picture, as_pixels
+from vael_lib.tasks.own import loose
 from vael_lib.tasks.own.cutter import STRETCH, Part, Pictures
 from vael_lib.tasks.own.labels import contradicted
 from vael_lib.tasks.own.messages import Report, listed, tell
@@ -67,29 +68,26 @@ class WholePictures(Pictures):
         return self.shown.keys() & rows
 
     def fields(self, terms: list[str], train: Part, val: Part, test: Part) -> dict[str, Any]:
-        from vael_lib.tasks.own.loose import Photos, loose_fields  # the finder is slow to import
+        return loose.loose_fields(self.scene, terms, *map(self._photos, (train, val, test)))
 
-        photos = (Photos(**self._photos(part)) for part in (train, val, test))
-        return loose_fields(self.scene, terms, *photos)
-
-    def _photos(self, part: Part) -> dict[str, Any]:
+    def _photos(self, part: Part) -> loose.Photos:
         boxes: list[Tensor | None] = [None] * len(part.rows)
         shown = list(boxes)
         for place, row in enumerate(part.rows):
             if row in self.shown:
                 boxes[place] = torch.tensor(self.boxes[row].corners, dtype=torch.float)
                 shown[place] = torch.tensor(self.shown[row], dtype=torch.long)
-        return {
-            "read": lambda place: as_pixels(self.fetch(part.rows[place])),
-            "digest": self.digest(part.rows),
-            "names": [self.report.where([row]) for row in part.rows],
-            "labels": part.labels,
-            "boxes": boxes,
-            "shown": shown,
-            "symbols": part.symbols if (part.symbols != UNKNOWN).any() else None,
-            "taught": part.taught,
-            "origins": torch.tensor(part.rows),
-        }
+        return loose.Photos(
+            read=lambda place: as_pixels(self.fetch(part.rows[place])),
+            digest=self.digest(part.rows),
+            names=[self.report.where([row]) for row in part.rows],
+            labels=part.labels,
+            boxes=boxes,
+            shown=shown,
+            symbols=part.symbols if (part.symbols != UNKNOWN).any() else None,
+            taught=part.taught,
+            origins=torch.tensor(part.rows),
+        )
 
     def _in_pixels(self, boxes: Boxes, height: int, width: int) -> Boxes:
         """Checked, cut off at the picture's edges, and from left to right."""
