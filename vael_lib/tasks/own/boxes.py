@@ -19,7 +19,7 @@ from vael_lib.tasks.own.scene import readings
 from vael_lib.tasks.own.table import IMAGE_NAMES, LABEL_NAMES, Table, read_table
 from vael_lib.tasks.own.tree import Name, Tree, split_named
 
-TABLES = ("boxes.csv", "_annotations.csv")  # the second is Roboflow's
+TABLES = ("boxes.csv", "annotations.csv", "_annotations.csv")  # the last is Roboflow's
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 CLASS_LISTS = ("classes.txt", "obj.names", "_darknet.labels")  # YOLO's, a name on each line
 WHOLE = (1, 1)  # the frame of YOLO's boxes, which are shares of the picture
