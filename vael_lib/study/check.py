@@ -12,6 +12,7 @@ from matplotlib.patches import Rectangle
 from vael_lib.evaluation.shortcuts import task_shortcuts
 from vael_lib.files import out_dir, write_atomically
 from vael_lib.logic.limits import Limits
+from vael_lib.study.found import describe_found, draw_found
 from vael_lib.study.plots import render
 from vael_lib.tasks.folder import load_folder
 from vael_lib.tasks.own.messages import listed
@@ -25,7 +26,7 @@ GAP = 0.25  # between tiles, as a share of their height
 def check(
     folder: str | Path, out: str | Path | None = None, limits: Limits | None = None, **reading: Any
 ) -> Path:
-    """Print the slot map, the splits and the shortcuts, and save a picture of the cut.
+    """Print the slot map, the splits and the shortcuts, and save a picture of the slots.
 
     `out` is the picture's file if it ends in .png, and otherwise the output folder. `reading`
     holds further arguments of `load_folder`.
@@ -33,7 +34,7 @@ def check(
     task = load_folder(folder, limits, **reading)
     scene = Scene(task.program, task.limits)
     channels, height, width = task.spec.tile
-    print(scene.slots.describe(scene.circuit))
+    print(describe_found(task) if task.finder else scene.slots.describe(scene.circuit))
     print(f"Each slot is {width}x{height} pixels, in {'grey' if channels == 1 else 'colour'}.")
     columns = [f"symbol_{scene.names(column)[0]}" for column in range(len(scene.groups))]
     print(f"Columns for true symbols: {listed(columns)}.", end="\n\n")
@@ -43,8 +44,9 @@ def check(
     path = out_dir(out) if named else out_dir(out) / "checks" / f"{task.name}.png"
     if out is None and path.is_relative_to(Path(folder).expanduser().resolve()):
         path = Path(mkdtemp()) / path.name  # the command was given from inside the folder
-    write_atomically(path, render(draw_cut(task, scene), "png", 120))
-    print(f"A picture of the cut:\n{path}")
+    figure = draw_found(task) if task.finder else draw_cut(task, scene)
+    write_atomically(path, render(figure, "png", 120))
+    print(f"A picture of {'what was found' if task.finder else 'the cut'}:\n{path}")
     return path
 
 
