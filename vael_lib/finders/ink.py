@@ -12,14 +12,13 @@ from skimage.transform import estimate_transform, warp
 from torch import Tensor
 
 from vael_lib.errors import VaelError
-from vael_lib.finders import cells, glyphs, ruling
+from vael_lib.finders import glyphs
 from vael_lib.finders import page as pages
 from vael_lib.finders.base import Finder, Found
-from vael_lib.finders.black import OnBlack
-from vael_lib.finders.blots import Ink
 from vael_lib.finders.page import Mark, Page, Place, Places
 from vael_lib.finders.rows import Writing
-from vael_lib.finders.tiles import lay_out, refuse_sheet
+from vael_lib.finders.ruling import ruled
+from vael_lib.finders.tiles import OnBlack, lay_out, refuse_sheet
 from vael_lib.models.slots import Slots
 from vael_lib.models.spec import Shape, Spec
 
@@ -118,8 +117,7 @@ class InkFinder(Finder):
         if any(self._black.as_trained([cut], pixels[None]) for cut in cuts):
             return cuts
         page = Page(pixels)
-        writing = Writing(Ink(page))
-        places = _ruled(page, slots) or writing.as_written()
+        places = ruled(page, (slots.rows, slots.columns)) or Writing(page).as_written()
         if not any(place.mark for place in chain(*places)):
             raise VaelError(f"{name} shows no symbol. Give a picture of some, in clear ink.")
         return [_found(page, places, pixels, name)]
@@ -146,17 +144,17 @@ def _on_page(pixels: Tensor, slots: Slots, name: str, instead: Found | VaelError
 
 def _places(page: Page, slots: Slots, name: str) -> Places:
     """The program's slots: plain writing, a ruled grid, or else writing that needs some mending."""
-    writing = Writing(Ink(page)) if slots.rows == 1 else None
+    writing = Writing(page) if slots.rows == 1 else None
     if writing and _fits(places := writing.as_written(), slots):
         return places
-    ruled = _ruled(page, slots) if len(slots) > 1 else None
-    if ruled and _fits(ruled, slots):
-        return ruled
-    writing = writing or Writing(Ink(page))
+    cells = ruled(page, (slots.rows, slots.columns)) if len(slots) > 1 else None
+    if cells and _fits(cells, slots):
+        return cells
+    writing = writing or Writing(page)
     wanted = f"{slots.rows} row(s) of {slots.columns}"
-    if ruled and len(writing.symbols) != len(slots):
+    if cells and len(writing.symbols) != len(slots):
         raise VaelError(
-            f"{name} shows a ruled grid with {len(ruled)} row(s) of {len(ruled[0])} cells, but the "
+            f"{name} shows a ruled grid with {len(cells)} row(s) of {len(cells[0])} cells, but the "
             f"program has {wanted}. Show the whole grid, flat and evenly lit, or mend the layout."
         )
     if (fitted := writing.fitted((slots.rows, slots.columns))) and _fits(fitted, slots):
@@ -166,13 +164,6 @@ def _places(page: Page, slots: Slots, name: str) -> Places:
         f"has {wanted} slot(s). Crop it to the symbols, keep them apart, or give a program with "
         "a slot for each."
     )
-
-
-def _ruled(page: Page, slots: Slots) -> Places | None:
-    crossings = ruling.find_grid(page.light.mean(2), (slots.rows, slots.columns))
-    if crossings is None or crossings[1:, 1:, 0].size < 2:
-        return None
-    return cells.places_in(page, crossings)
 
 
 def _fits(places: Places, slots: Slots) -> bool:

@@ -1,4 +1,4 @@
-"""Finding a ruled grid in a picture, which may be tilted, seen at an angle, or slightly bent.
+"""A ruled grid and the symbols in its cells. It may be tilted, seen at an angle, or slightly bent.
 
 Points are (x, y), with a pixel's centre at whole numbers.
 """
@@ -7,7 +7,9 @@ import numpy as np
 from scipy import ndimage, signal
 from skimage.transform import ProjectiveTransform, warp
 
+from vael_lib.finders import page as pages
 from vael_lib.finders.base import Grid
+from vael_lib.finders.page import EIGHT_WAYS, FAINTEST_INK, Mark, Page, Place, Places
 
 FAINTEST = 0.05  # the share of the paper's light that a grid's main lines must take away
 FAINTEST_RIDGE = 0.012  # the same for its other lines, once their direction is known
@@ -16,8 +18,24 @@ SMALLEST_CELL = 10  # pixels
 MAX_SLOPE = 0.5
 CANDIDATES = 3  # how many of the largest figures are tried
 
+SIDE = 48  # the pixels of a straightened cell's shorter side
+RULE = 0.17  # how far into a cell its lines may reach
+LEAST_HEIGHT = 0.22  # of a symbol, as a share of its cell's. Anything lower is a speck.
+LEAST_INK = 0.35  # of a symbol, as a share of the others'. Anything fainter shows through.
 
-def find_grid(light: np.ndarray, expected: Grid) -> np.ndarray | None:
+
+def ruled(page: Page, expected: Grid) -> Places | None:
+    """The cells of the page's grid, if it has one with more than a single cell."""
+    crossings = _crossings(page.light.mean(2), expected)
+    if crossings is None or crossings[1:, 1:, 0].size < 2:
+        return None
+    return _cells(page, crossings)
+
+
+# Finding the lines
+
+
+def _crossings(light: np.ndarray, expected: Grid) -> np.ndarray | None:
     """The crossings [rows + 1, columns + 1, 2] of a grid of dark lines, if there is any.
 
     It is the largest one with the `expected` rows and columns, or else the largest of all.
@@ -25,7 +43,7 @@ def find_grid(light: np.ndarray, expected: Grid) -> np.ndarray | None:
     light = ndimage.gaussian_filter(light, 0.8)
     paper = ndimage.grey_closing(light, max(9, max(light.shape) // 35), mode="nearest")
     dark = 1 - light / np.maximum(paper, 0.02)
-    labels, _ = ndimage.label(dark > max(FAINTEST, 2 * np.median(dark)), np.ones((3, 3)))
+    labels, _ = ndimage.label(dark > max(FAINTEST, 2 * np.median(dark)), EIGHT_WAYS)
     boxes = dict(enumerate(ndimage.find_objects(labels), 1))
     grids = []
     for label in sorted(boxes, key=lambda label: -labels[boxes[label]].size)[:CANDIDATES]:
@@ -165,3 +183,90 @@ def _bent(ys: np.ndarray, xs: np.ndarray, ridges: np.ndarray) -> np.ndarray:
     profiles = ndimage.map_coordinates(smooth, places, order=1)  # [ys, xs, offsets]
     shifts = np.where(profiles.max(2) > FAINTEST_RIDGE, offsets[profiles.argmax(2)], 0)
     return ys[:, None] + ndimage.median_filter(shifts, (1, 3), mode="nearest")
+
+
+# Looking into the cells
+
+
+def _cells(page: Page, crossings: np.ndarray) -> Places:
+    """What each cell holds, given the grid's crossings [rows + 1, columns + 1, 2] on the page."""
+    rows, columns = crossings.shape[0] - 1, crossings.shape[1] - 1
+    light, (high, wide) = _straightened(page.light, crossings)
+    paper = pages.paper_under(light, SIDE // 2)
+    dark = _without_rules(pages.darkness(light, paper), high, wide)
+    corners = (crossings + 0.5) * page.to_picture
+    quads, windows = [], []
+    for row, column in np.ndindex(rows, columns):
+        quads.append(
+            corners[[row, row, row + 1, row + 1], [column, column + 1, column + 1, column]]
+        )
+        windows.append(np.s_[row * high : (row + 1) * high, column * wide : (column + 1) * wide])
+
+    symbols = [_symbol(dark[window]) for window in windows]
+    inks = [_middle(dark[w] * own).max() for w, own in zip(windows, symbols, strict=True)]
+    usual = np.median([ink for ink in inks if ink >= max(inks) / 2])
+    marks = [
+        pages.mark_of(dark[window], own, light[window], paper[window], quad)
+        if ink > max(FAINTEST_INK, LEAST_INK * usual)
+        else None
+        for window, own, ink, quad in zip(windows, symbols, inks, quads, strict=True)
+    ]
+    frame = _usual_frame([mark for mark in marks if mark])
+    places = [
+        Place(mark, pages.part_of(quad, *frame), quad)
+        for mark, quad in zip(marks, quads, strict=True)
+    ]
+    return [places[start : start + columns] for start in range(0, len(places), columns)]
+
+
+def _straightened(light: np.ndarray, crossings: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
+    """The grid alone, with equal, upright cells, and the size of one."""
+    sides = [np.linalg.norm(np.diff(crossings, axis=axis), axis=2).mean() for axis in (0, 1)]
+    high, wide = (round(SIDE * min(3, side / min(sides))) for side in sides)
+    rows = (np.arange((crossings.shape[0] - 1) * high) + 0.5) / high
+    columns = (np.arange((crossings.shape[1] - 1) * wide) + 0.5) / wide
+    among_lines = np.meshgrid(rows, columns, indexing="ij")
+    x, y = (ndimage.map_coordinates(crossings[..., n], among_lines, order=1) for n in (0, 1))
+    blur = max(0.5, 0.4 * min(sides) / SIDE)
+    planes = [
+        ndimage.map_coordinates(
+            ndimage.gaussian_filter(plane, blur), [y, x], order=1, mode="nearest"
+        )
+        for plane in light.transpose(2, 0, 1)
+    ]
+    return np.stack(planes, 2), (high, wide)
+
+
+def _without_rules(dark: np.ndarray, high: int, wide: int) -> np.ndarray:
+    """Take away what runs along the cells' edges. A stroke that crosses a line is darker."""
+    across, down = _level_rules(dark, high, wide), _level_rules(dark.T, wide, high).T
+    return (dark - np.maximum(across, down)).clip(0)
+
+
+def _level_rules(dark: np.ndarray, high: int, wide: int) -> np.ndarray:
+    depth = (np.arange(len(dark)) + 0.5) % high / high
+    near_edge = np.minimum(depth, 1 - depth) < RULE
+    widened = ndimage.maximum_filter1d(dark, 3, axis=0)
+    return ndimage.grey_opening(widened, (1, round(0.8 * wide))) * near_edge[:, None]
+
+
+def _symbol(dark: np.ndarray) -> np.ndarray:
+    """The pixels of the strokes that reach the middle of a cell, if they are high enough."""
+    labels, _ = ndimage.label(dark > 0.4 * _middle(dark).max(), EIGHT_WAYS)
+    areas = np.bincount(labels.ravel())
+    reaching = np.setdiff1d(_middle(labels), [0])
+    own = np.isin(labels, reaching[areas[reaching] > 0.1 * areas[reaching].max(initial=0)])
+    return own & (own.any(1).sum() >= LEAST_HEIGHT * min(dark.shape))
+
+
+def _middle(cell: np.ndarray) -> np.ndarray:
+    high, wide = cell.shape
+    return cell[high // 4 : -high // 4, wide // 4 : -wide // 4]
+
+
+def _usual_frame(marks: list[Mark]) -> tuple[float, float, float, float]:
+    """Where symbols stand in their cells, as shares of a cell: left, top, right and bottom."""
+    inked = [(mark.strength > 0.5).any(1) for mark in marks]
+    spans = [(np.flatnonzero(rows)[[0, -1]] + [0, 1]) / len(rows) for rows in inked]
+    top, bottom = np.median(spans, 0) if spans else (0.2, 0.8)
+    return 0.15, max(top, 0.12), 0.85, min(bottom, 0.88)
