@@ -148,3 +148,50 @@ def test_tasks():
 def test_bad_worlds(worlds, message):
     with pytest.raises(VaelError, match=message):
         shortcuts("sum", worlds)
+
+
+@pytest.mark.parametrize("blanks", [("none", "none"), ("no_digit", "no_sign")])
+def test_networks_that_share_a_value_each_have_a_map(blanks):
+    digit, sign = blanks
+    program = f"""
+        nn(digits, [S], D, [0, 1, 2, {digit}]) :: digit(S, D).
+        nn(signs, [S], O, [plus, minus, {sign}]) :: sign(S, O).
+        layout(1, 3).
+        value(A) :- digit(0, A), number(A), sign(1, {sign}), digit(2, {digit}).
+        value(R) :- both(A, B), sign(1, plus), R is A + B.
+        value(R) :- both(A, B), sign(1, minus), R is A - B.
+        both(A, B) :- digit(0, A), digit(2, B), number(A), number(B).
+        query(value(_)).
+    """
+    sums = product(range(3), ["plus", "minus"], range(3))
+    found = shortcuts(program, [*sums, *((a, sign, digit) for a in range(3))])
+    assert (found.count, found.exact) == (3, True)  # two blanks may be read as + 0, or as - 0
+    assert {tuple(example.values()) for example in found.examples} == {
+        ("0", "plus"),
+        ("0", "minus"),
+    }
+
+
+NOISY = """
+    nn(net, [S], D, [0, 1, 2, 3, 4]) :: digit(S, D).
+    0.95::clean.
+    0.5::up.
+    sum(S) :- digit(0, A), digit(1, B), S is A + B.
+    label(S) :- clean, sum(S).
+    label(S) :- \\+clean, between(0, 8, S), up.
+    query(label(_)).
+"""
+
+
+def test_chance_in_the_labels_opens_no_shortcut():
+    found = shortcuts(NOISY, HALF)
+    assert (found.count, found.exact) == (shortcuts(pairs(5), HALF).count, True)
+    assert shortcuts(NOISY).count == 1
+
+
+@pytest.mark.parametrize("program", [pairs(5), NOISY], ids=["sure", "noisy"])
+def test_a_wrong_label_changes_no_count(program):
+    digits = np.array(HALF * 10)
+    images = np.random.RandomState(0).randint(0, 256, (40, 8, 16), dtype=np.uint8)
+    labels = np.array([8, *digits[1:].sum(1)])
+    assert task_shortcuts(Task.from_arrays(images, labels, program, truth=digits)).count == 3

@@ -8,6 +8,7 @@ import numpy as np
 from pysat.examples.hitman import Hitman
 
 MAX_BITS = 50_000_000  # in the states of one layer
+DEAD_END = -1  # a child with no map below it
 
 Domains = Sequence[tuple[int, ...]]  # for each symbol, those that it may be read as
 Tables = dict[tuple[int, ...], np.ndarray]  # for sorted symbols, which of their readings may meet
@@ -16,49 +17,48 @@ Tables = dict[tuple[int, ...], np.ndarray]  # for sorted symbols, which of their
 class Maps:
     """The maps that all the tables allow. Layer `s` decides what the symbol `s` is read as.
 
-    A node's state is what is left of the tables, so maps with the same future share a node.
+    A node's state is what is left of the tables, so maps with the same future share a node. Take
+    the table "0 and 1 are read differently". Once 0 is read as 2, what is left is "1 is not read as
+    2". A layer's states are `Tables` with a further first axis, for its nodes.
+
     Past MAX_BITS, tables are left out and nodes merge. The set is then larger, and not `exact`.
     """
 
     def __init__(self, domains: Domains, tables: Tables) -> None:
-        self.domains, self.bits = domains, MAX_BITS // max(map(len, domains))
+        self.domains = domains
+        self.bits = MAX_BITS // max(map(len, domains))
+        self.children: list[np.ndarray] = []  # for each layer, [nodes, readings] into the next
+
         scopes = sorted((scope for scope in tables if not _implied(scope, tables)), key=len)
-        sizes = np.cumsum([tables[scope].size for scope in scopes])
-        self.exact = bool((sizes <= self.bits).all())
-        self.children: list[np.ndarray] = []  # for each layer, [nodes, readings]; -1 is a dead end
-        states = {scope: tables[scope][None] for scope in compress(scopes, sizes <= self.bits)}
-        states[()] = np.ones(1, bool)
+        fitting = np.cumsum([tables[scope].size for scope in scopes]) <= self.bits
+        self.exact = bool(fitting.all())
+        nodes = {scope: tables[scope][None] for scope in compress(scopes, fitting)}
+        nodes[()] = np.ones(1, bool)  # whether the tables that are wholly decided held
         for symbol in range(len(domains)):
-            states = self._decide(symbol, states)
+            nodes = self._add_layer(symbol, nodes)
         self.count = int(self._counts(())[0][0])
 
-    def _decide(self, symbol: int, states: Tables) -> Tables:
-        edges = len(states[()]), len(self.domains[symbol])
-        left: Tables = {}
-        for scope, table in states.items():
-            rest, table = (scope[1:], table) if symbol in scope else (scope, table[:, None])
-            left[rest] = left.get(rest, np.ones((*edges, *table.shape[2:]), bool)) & table
-        parts = [table.reshape(edges[0] * edges[1], -1) for table in left.values()]
-        alive = np.all([part.any(1) for part in parts], 0)
-        packed = np.hstack([np.packbits(part[alive], 1) for part in parts])
-        seen: dict[bytes, int] = {}
-        nodes = np.array([seen.setdefault(state.tobytes(), len(seen)) for state in packed])
-        first = np.flatnonzero(alive)[np.unique(nodes, return_index=True)[1]]
-        last = self.bits // sum(part.shape[1] for part in parts)
-        self.exact &= len(first) <= last + 1
-        children = np.full(len(alive), -1)
-        children[alive] = np.minimum(nodes, last)
-        self.children.append(children.reshape(edges))
-        states = {}
-        for (scope, table), part in zip(left.items(), parts, strict=True):
-            kept = part[first[: last + 1]]
-            kept[last:] |= part[first[last:]].any(0)
-            states[scope] = kept.reshape(-1, *table.shape[2:])
-        return states
+    def _add_layer(self, symbol: int, nodes: Tables) -> Tables:
+        """Link each node to a child for each reading of the symbol, and return the children."""
+        readings = len(self.domains[symbol])
+        edges = _after_each_reading(nodes, symbol, readings)
+        alive = np.all([_flat(table).any(1) for table in edges.values()], 0)
+        nodes, child = _distinct(_rows(edges, alive))
+
+        room = 1 + self.bits // sum(table[0].size for table in nodes.values())
+        if len(nodes[()]) > room:
+            nodes = _merged(nodes, room)
+            child = np.minimum(child, room - 1)
+            self.exact = False
+
+        children = np.full(len(alive), DEAD_END)
+        children[alive] = child
+        self.children.append(children.reshape(-1, readings))
+        return nodes
 
     def _counts(self, fixed: Collection[int]) -> list[np.ndarray]:
-        """For each layer, the maps below each node, as Python's integers, and then a 0."""
-        counts = [np.array([1, 0], dtype=object)]
+        """For each layer, the maps below each node, and last a 0 for the DEAD_END."""
+        counts = [np.array([1, 0], dtype=object)]  # Python's integers do not overflow
         for symbol in reversed(range(len(self.domains))):
             below = counts[0][self.children[symbol][:, self._readings(symbol, fixed)]]
             counts.insert(0, np.append(below.sum(1), 0))
@@ -80,11 +80,10 @@ class Maps:
             for place in self._readings(symbol, fixed):
                 child, read = self.children[symbol][node, place], self.domains[symbol][place]
                 if counts[symbol + 1][child]:
-                    yield from walk(
-                        symbol + 1, child, moved | {symbol: read} if read != symbol else moved
-                    )
+                    misread = {} if read == symbol else {symbol: read}
+                    yield from walk(symbol + 1, child, moved | misread)
 
-        return islice(walk(0, 0, {}), 1, None)
+        return islice(walk(0, 0, {}), 1, None)  # the identity comes first
 
     def to_label(self, deadline: float) -> list[int]:
         """The fewest symbols of which every shortcut misreads one. Out of time, a few more."""
@@ -97,6 +96,44 @@ class Maps:
                 else:
                     fixed, self.exact = [*fixed, min(moved)], False
         return sorted(fixed)
+
+
+def _after_each_reading(nodes: Tables, symbol: int, readings: int) -> Tables:
+    """The states at the ends of a layer's edges: one for each node and each reading."""
+    count = len(nodes[()]) * readings
+    edges: Tables = {}
+    for scope, table in nodes.items():
+        if symbol in scope:  # it is the first there, since earlier symbols are decided
+            rest, table = scope[1:], table.reshape(count, *table.shape[2:])
+        else:
+            rest, table = scope, table.repeat(readings, 0)
+        edges[rest] = edges.get(rest, True) & table
+    return edges
+
+
+def _distinct(states: Tables) -> tuple[Tables, np.ndarray]:
+    """The different states, and which of them each state is."""
+    packed = np.hstack([np.packbits(_flat(table), 1) for table in states.values()])
+    numbers: dict[bytes, int] = {}
+    which = np.array([numbers.setdefault(state.tobytes(), len(numbers)) for state in packed])
+    _, first = np.unique(which, return_index=True)
+    return _rows(states, first), which
+
+
+def _merged(states: Tables, room: int) -> Tables:
+    """The first states. The last that has room also allows whatever a later one did."""
+    return {
+        scope: np.concatenate([table[: room - 1], table[room - 1 :].any(0, keepdims=True)])
+        for scope, table in states.items()
+    }
+
+
+def _rows(states: Tables, rows: np.ndarray) -> Tables:
+    return {scope: table[rows] for scope, table in states.items()}
+
+
+def _flat(table: np.ndarray) -> np.ndarray:
+    return table.reshape(len(table), -1)
 
 
 def _implied(scope: tuple[int, ...], tables: Tables) -> bool:

@@ -17,10 +17,12 @@ from torch import Tensor
 
 from vael_lib.errors import VaelError
 from vael_lib.evaluation.maps import Domains, Maps, Tables
+from vael_lib.logic.circuit import EvidenceLike
 from vael_lib.logic.limits import DEFAULT_LIMITS, Limits
 from vael_lib.logic.programs import Solver, load_program
-from vael_lib.models.slots import Slots, classes_of
+from vael_lib.models.slots import Groups, Slots, classes_of, names_of
 from vael_lib.tasks.own.datasets import length, symbol_cells
+from vael_lib.tasks.own.labels import SURE
 from vael_lib.tasks.own.messages import listed
 from vael_lib.tasks.own.scene import Program, Scene
 from vael_lib.tasks.task import UNKNOWN, Task
@@ -32,12 +34,12 @@ MAX_WORK = 100_000  # for one world: the ways to read its symbols, times the gro
 BATCH = 512  # worlds that the circuit sees at once
 EXAMPLES = 3
 
-Case = tuple[tuple[int, ...], str]  # a true world as a row of symbols, and its label
+Case = tuple[tuple[int, ...], str]  # a true world as a row of classes, and its label
 
 
 @dataclass(frozen=True)
 class Shortcuts:
-    """A map reads each symbol as some symbol, the same in every slot."""
+    """A map reads each symbol as some symbol, the same in every slot of a network."""
 
     count: int  # the maps that keep every label, the identity included
     one_to_one: int  # those of them that use every symbol
@@ -69,6 +71,33 @@ class Shortcuts:
         return "\n".join([*lines, self.assumes])
 
 
+class Alphabet:
+    """The symbols that a map moves. Networks that share a value each have a symbol for it."""
+
+    def __init__(self, program: Groups, slots: Slots) -> None:
+        networks, classes = names_of(program), classes_of(program, slots)
+        numbers: dict[tuple[str, str], int] = {}
+        self.columns = [  # for each column of a world, the symbol of each class
+            {c: numbers.setdefault((networks[group], c), len(numbers)) for c in classes[group]}
+            for group in slots.picture_order()
+        ]
+        self.classes = [name for _, name in numbers]
+        self.names = tuple(
+            name if self.classes.count(name) == 1 else f"{network}={name}"
+            for network, name in numbers
+        )
+
+    def domain(self, symbol: int) -> tuple[int, ...]:
+        """A symbol can be read as whatever all the groups that have it can show."""
+        groups = [set(column.values()) for column in self.columns]
+        return tuple(sorted(set.intersection(*(own for own in groups if symbol in own))))
+
+    def spell(self, row: Sequence[int], classes: Sequence[str]) -> tuple[int, ...]:
+        """The symbols in a row of numbers into `classes`, without the unknown ones."""
+        pairs = zip(self.columns, row, strict=True)
+        return tuple(column[classes[number]] for column, number in pairs if number != UNKNOWN)
+
+
 def shortcuts(
     program: Program, worlds: Any = None, *, limits: Limits | None = None, seconds: float = SECONDS
 ) -> Shortcuts:
@@ -79,8 +108,8 @@ def shortcuts(
     """
     loaded = load_program(program, limits or DEFAULT_LIMITS, drawing=True)
     if isinstance(loaded, Solver):
-        names = dict.fromkeys(chain(*classes_of(loaded, Slots.of(loaded))))
-        return _unchecked(tuple(names), (), "The program is too large to compile quickly.")
+        names = Alphabet(loaded, Slots.of(loaded)).names
+        return _unchecked(names, (), "The program is too large to compile quickly.")
     scene = Scene(loaded, limits)
     circuit, complete = scene.circuit, True
     if not circuit.queries:
@@ -98,8 +127,7 @@ def shortcuts(
         assumes = "This assumes that training shows every world."
     complete &= len(rows) <= MAX_WORLDS
     rows = rows[:MAX_WORLDS]
-    cases = zip(map(tuple, rows.tolist()), _labels(scene, rows), strict=True)
-    return _count(scene, set(cases), complete, (), assumes, seconds)
+    return _count(scene, set(_labelled(scene, rows)), complete, [], assumes, seconds)
 
 
 def task_shortcuts(task: Task, taught: bool = True, seconds: float = SECONDS) -> Shortcuts:
@@ -125,11 +153,8 @@ def task_shortcuts(task: Task, taught: bool = True, seconds: float = SECONDS) ->
             "The true symbols are unknown, so this assumes that training shows every world that "
             "fits one of its labels. If some never occur, there may be more shortcuts."
         )
-    fixed = sorted(set(symbols[task.taught].flatten().tolist()) - {UNKNOWN}) if taught else []
-    if fixed:
-        names = listed([scene.classes[s] for s in fixed])
-        assumes += f" The taught symbols are read truly: {names}."
-    return _count(scene, cases, complete, fixed, assumes, seconds)
+    given = symbols[task.taught].unique(dim=0).tolist() if taught and len(task.taught) else []
+    return _count(scene, cases, complete, given, assumes, seconds)
 
 
 # The true worlds and their labels
@@ -184,16 +209,23 @@ def _sampled(scene: Scene, labels: Sequence[str | None]) -> list[Case]:
 
 
 @torch.no_grad()
-def _labels(scene: Scene, rows: Tensor) -> Iterator[str]:
-    """Each world's answers to the queries, as evidence. Those that chance decides are left out."""
-    queries = scene.circuit.queries
+def _labelled(scene: Scene, rows: Tensor) -> Iterator[Case]:
+    """Each world with all its sure answers as one label, and with each that chance decides."""
     for part in rows.split(BATCH):
-        facts = scene.rules.facts(scene.rules.world(part))
-        for answers in scene.circuit((facts - 1) * 1e6).exp().tolist():
-            sure = [
-                (q, p > 0.5) for q, p in zip(queries, answers, strict=True) if p * (1 - p) < 1e-6
-            ]
-            yield ", ".join(query if holds else f"\\+{query}" for query, holds in sure) or "true"
+        answers = scene.circuit(_certain_of(scene, part)).exp()
+        for row, chances in zip(part.tolist(), answers.tolist(), strict=True):
+            sure = []
+            for query, chance in zip(scene.circuit.queries, chances, strict=True):
+                if chance * (1 - chance) > 1e-6:
+                    yield tuple(row), query
+                else:
+                    sure.append(query if chance > 0.5 else f"\\+{query}")
+            yield tuple(row), ", ".join(sure) or "true"
+
+
+def _certain_of(scene: Scene, rows: Tensor) -> Tensor:
+    """The circuit's logits for a reader that has no doubt of these worlds."""
+    return (scene.rules.facts(scene.rules.world(rows)) - 1) * SURE
 
 
 # Counting
@@ -203,15 +235,22 @@ def _count(
     scene: Scene,
     cases: set[Case],
     complete: bool,
-    fixed: Collection[int],
+    taught: list[list[int]],
     assumes: str,
     seconds: float,
 ) -> Shortcuts:
-    deadline, names = time.process_time() + seconds, scene.classes
+    """`taught` holds rows of classes that are sure to be read truly."""
+    deadline = time.process_time() + seconds
+    alphabet = Alphabet(scene.circuit, scene.slots)
+    names = alphabet.names
+    cases = {(alphabet.spell(row, scene.classes), label) for row, label in cases}
+    fixed = sorted({symbol for row in taught for symbol in alphabet.spell(row, scene.classes)})
+    if fixed:
+        assumes += f" The taught symbols are read truly: {listed([names[s] for s in fixed])}."
     if len(names) > MAX_SYMBOLS:
         return _unchecked(names, fixed, f"There are more than {MAX_SYMBOLS} symbols.")
-    domains = [(s,) if s in fixed else _domain(scene, s) for s in range(len(names))]
-    maps, tables, checked = _keep_labels(scene, domains, cases, deadline)
+    domains = [(s,) if s in fixed else alphabet.domain(s) for s in range(len(names))]
+    maps, tables, checked = _keep_labels(scene, alphabet, domains, cases, deadline)
     for a, b in combinations(range(len(names)), 2):
         if not (differ := np.not_equal.outer(domains[a], domains[b])).all():
             tables[a, b] = tables.get((a, b), True) & differ
@@ -244,16 +283,10 @@ def _unchecked(names: tuple[str, ...], fixed: Collection[int], why: str) -> Shor
     return Shortcuts(*counts, (), free, free, not free, f"{why} No world was checked.")
 
 
-def _domain(scene: Scene, symbol: int) -> tuple[int, ...]:
-    """A symbol can be read as whatever all the groups that have it can show."""
-    groups = [set(options) for options in scene.options if symbol in options]
-    return tuple(sorted(set.intersection(*groups)))
-
-
 def _keep_labels(
-    scene: Scene, domains: Domains, cases: set[Case], deadline: float
+    scene: Scene, alphabet: Alphabet, domains: Domains, cases: set[Case], deadline: float
 ) -> tuple[Maps, Tables, bool]:
-    """The maps that keep the labels, their tables, and whether every case was checked.
+    """The maps that keep each label's probability, their tables, and whether all were checked.
 
     Worlds with few distinct symbols are cheap, so they come first. They often leave only one map.
     """
@@ -265,27 +298,43 @@ def _keep_labels(
     ]
     labels = list(dict.fromkeys(label for _, label in cheap))[:MAX_LABELS]
     given = scene.circuit.condition(labels or None)
+    class_of = torch.tensor([*map(scene.classes.index, alphabet.classes)])
 
     @cache
-    def keeps(label: int, pattern: tuple[int, ...], own: tuple[tuple[int, ...], ...]) -> np.ndarray:
-        """Which readings of a world's distinct symbols keep the label. `pattern` places them."""
-        rows = torch.tensor(np.stack(np.meshgrid(*own, indexing="ij"), -1)[..., pattern]).flatten(
-            0, -2
-        )
-        parts = [scene.rules.holds(part, given[label]) for part in rows.split(BATCH)]
+    def chances(label: str, pattern: tuple[int, ...], own: Domains) -> np.ndarray:
+        """log P(label) for each reading of a world's distinct symbols. `pattern` places them."""
+        readings = np.stack(np.meshgrid(*own, indexing="ij"), -1).reshape(-1, len(own))
+        rows = class_of[torch.from_numpy(readings[:, pattern])]
+        evidence = given[labels.index(label)]
+        parts = [_log_chances(scene, part, evidence) for part in rows.split(BATCH)]
         return torch.cat(parts).reshape(*map(len, own)).numpy()
+
+    def keeps(row: tuple[int, ...], label: str) -> np.ndarray:
+        """Which readings of a world's symbols, in sorted order, do as well as the true one."""
+        symbols = list(dict.fromkeys(row))
+        found = chances(label, tuple(map(symbols.index, row)), tuple(domains[s] for s in symbols))
+        true = found[tuple(domains[s].index(s) for s in symbols)]
+        wrong = np.isinf(true)  # a label that contradicts its world rules nothing out
+        return (np.isclose(found, true, rtol=0, atol=1e-3) | wrong).transpose(np.argsort(symbols))
 
     maps, checked = Maps(domains, tables), 0
     for _, level in groupby(cheap, key=lambda case: len(set(case[0]))):
         for row, label in level:
             if label in labels and time.process_time() < deadline:
-                symbols = list(dict.fromkeys(row))
-                pattern, own = tuple(map(symbols.index, row)), tuple(domains[s] for s in symbols)
-                allowed = keeps(labels.index(label), pattern, own).transpose(np.argsort(symbols))
-                scope = tuple(sorted(symbols))
-                tables[scope] = tables.get(scope, True) & allowed
+                scope = tuple(sorted(set(row)))
+                tables[scope] = tables.get(scope, True) & keeps(row, label)
                 checked += 1
         maps = Maps(domains, tables)
         if maps.count == 1 or time.process_time() > deadline:
             break
     return maps, tables, checked == len(cases)
+
+
+@torch.no_grad()
+def _log_chances(scene: Scene, rows: Tensor, label: EvidenceLike) -> Tensor:
+    """log P(label) in each world. It is 0 or minus infinity, unless chance plays a part."""
+    possible = scene.rules.holds(rows, label)
+    log_p = torch.full((len(rows),), -math.inf)
+    if possible.any():
+        log_p[possible] = scene.circuit.log_prob(_certain_of(scene, rows[possible]), label)
+    return log_p
