@@ -12,7 +12,7 @@ from torchvision.datasets import ImageFolder
 
 from vael_lib import Circuit, Limits, VaelError
 from vael_lib.tasks.folder import load_folder
-from vael_lib.tasks.own import cutter
+from vael_lib.tasks.own import pictures
 from vael_lib.tasks.task import UNKNOWN, Task, program
 
 SUM = "sum_of_three_values"
@@ -64,7 +64,7 @@ def test_a_circuit_brings_its_limits(task):
 
 
 def test_large_data_sets_are_read_when_needed(task, monkeypatch):
-    monkeypatch.setattr(cutter, "MAX_BYTES", 1000)
+    monkeypatch.setattr(pictures, "MAX_BYTES", 1000)
     dataset = TensorDataset(torch.tensor(IMAGES), torch.tensor(LABELS))
     lazy = pickle.loads(pickle.dumps(Task.from_dataset(dataset, SUM, FEW)))
     assert lazy.train.tiles.numel() == 0 and lazy.spec == task.spec

@@ -12,7 +12,7 @@ from vael_lib.errors import VaelError
 from vael_lib.models.slots import Slots, join
 from vael_lib.study.check import check
 from vael_lib.tasks.folder import load_folder
-from vael_lib.tasks.own import cutter
+from vael_lib.tasks.own import pictures
 from vael_lib.tasks.task import UNKNOWN
 
 GROUP = "nn(net, [Slot], D, [0,1,2]) :: digit(Slot, D).\n"
@@ -193,7 +193,7 @@ def test_slots_that_are_too_thin(make, size):
 
 
 def test_memory_limit(make, monkeypatch):
-    monkeypatch.setattr(cutter, "MAX_BYTES", 3 * 128)
+    monkeypatch.setattr(pictures, "MAX_BYTES", 3 * 128)
     with pytest.raises(VaelError, match=r"up to line 5 .* fill the limit"):
         load_folder(make([row(n) for n in range(6)]))
 

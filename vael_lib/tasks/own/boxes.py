@@ -14,7 +14,7 @@ from globox.errors import FileParsingError, ParsingError
 from vael_lib.errors import VaelError
 from vael_lib.logic.text import decode
 from vael_lib.tasks.own.messages import Report, listed, tell
-from vael_lib.tasks.own.photos import Boxes
+from vael_lib.tasks.own.pictures import Boxes
 from vael_lib.tasks.own.scene import readings
 from vael_lib.tasks.own.table import IMAGE_NAMES, LABEL_NAMES, Table, read_table
 from vael_lib.tasks.own.tree import Name, Tree, split_named

@@ -1,5 +1,7 @@
 """Arrays and data sets, read as the rows of a table."""
 
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,22 +11,40 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.utils.data import ConcatDataset, Subset
 
 from vael_lib.errors import VaelError
 from vael_lib.models.slots import Slots
 from vael_lib.tasks.images import Picture, as_array
-from vael_lib.tasks.own.class_names import file_of, with_names
 from vael_lib.tasks.own.columns import KINDS, how_to_name, rows_of, symbol_places
-from vael_lib.tasks.own.cutter import STRETCH, resized
 from vael_lib.tasks.own.labels import Row
 from vael_lib.tasks.own.loader import pictures_for, task_fields
-from vael_lib.tasks.own.messages import Report, listed
-from vael_lib.tasks.own.photos import Boxes
-from vael_lib.tasks.own.scene import Scene
+from vael_lib.tasks.own.messages import Report, listed, tell
+from vael_lib.tasks.own.pictures import STRETCH, Boxes, resized
+from vael_lib.tasks.own.scene import Scene, readings
 from vael_lib.tasks.own.table import Table, column_name
 from vael_lib.tasks.own.tree import Name, is_picture
 
 CONCEPTS, BOXES = "concepts", "boxes"  # keys of an item that hold more than one cell
+
+
+def _with_names(table: Table, dataset: Any, start: int, scene: Scene) -> None:
+    """Replace numbers by names, where the program knows those. Rows are numbered from `start`."""
+    sources: dict[int, Any] = {}
+    places: dict[int, dict[int, int]] = defaultdict(dict)  # for each source, its place of each row
+    for row in table.rows:
+        source, place = _origin(dataset, row - start)
+        sources[id(source)], places[id(source)][row] = source, place
+    for key, source in sources.items():
+        for column in table.columns:
+            cells = {row: table.rows[row].get(column, "") for row in places[key]}
+            names = _features(source, column, scene)
+            if not names and column == "label":
+                names = _classes(source, {places[key][row]: cells[row] for row in cells}, scene)
+            for row, cell in cells.items():
+                table.rows[row][column] = names.get(cell, cell)
+                if not table.rows[row][column]:
+                    del table.rows[row][column]
 
 
 class Pairs:
@@ -97,7 +117,7 @@ class Items:
             images, self.records[row] = _parts(item)
         if len(images) == 1 and isinstance(images[0], str | Path):
             self.files[row] = str(images[0])
-        elif file := file_of(dataset, place):
+        elif file := _file_of(dataset, place):
             self.files[row] = file
         return _joined(images, self.scene)
 
@@ -123,7 +143,7 @@ class Items:
             row = {str(k): cell_text(v) for k, v in record.items() if k not in (CONCEPTS, BOXES)}
             cells.columns += [column for column in row if column not in cells.columns]
             cells.rows[number] = {column: cell for column, cell in row.items() if cell}
-        with_names(cells, source.items, start, scene)
+        _with_names(cells, source.items, start, scene)
         rows = rows_of(cells, scene, (), self.label_column, dict.fromkeys(records, source.split))
         symbols = symbol_cells(source.symbols, count, scene, "symbols")
         truth = symbol_cells(source.truth, count, scene, "test_truth" if start else "truth")
@@ -309,3 +329,80 @@ def length(items: Any, name: str) -> int:
     if not len(items):
         raise VaelError(f"{name} must not be empty.")
     return len(items)
+
+
+# Data sets that give a class's number in place of its name. `ImageFolder` numbers the folders
+# 0, 1, 10, 11, 2, ... in that order, so its number 2 is the label 10.
+
+
+def _origin(dataset: Any, place: int) -> tuple[Any, int]:
+    """The data set that an item comes from, through torch's wrappers, and its place there."""
+    if isinstance(dataset, Subset):
+        return _origin(dataset.dataset, int(dataset.indices[place]))
+    if isinstance(dataset, ConcatDataset):
+        part = bisect_right(dataset.cumulative_sizes, place)
+        before = dataset.cumulative_sizes[part - 1] if part else 0
+        return _origin(dataset.datasets[part], place - before)
+    return dataset, place
+
+
+def _file_of(dataset: Any, place: int) -> str | None:
+    """The file of an item that comes from one of torchvision's folders."""
+    source, place = _origin(dataset, place)
+    if hasattr(source, "class_to_idx") and isinstance(getattr(source, "samples", None), list):
+        return str(source.samples[place][0])
+    return None
+
+
+def _features(source: Any, column: str, scene: Scene) -> dict[str, str]:
+    """The names of a ClassLabel of Hugging Face, in which -1 is no label."""
+    features = getattr(source, "features", None)
+    names = getattr(features.get(column), "names", None) if isinstance(features, dict) else None
+    if not names:
+        return {}
+    known = any(scene.knows(name) or name in scene.classes for name in names)
+    return (_by_number(names) if known else _as_numbers(names, scene)) | {"-1": ""}
+
+
+def _classes(source: Any, labels: dict[int, str], scene: Scene) -> dict[str, str]:
+    """The names in `classes`, if the labels are numbers into those, and not the user's own."""
+    if isinstance(numbers := getattr(source, "class_to_idx", None), dict):
+        names = {str(number): str(name) for name, number in numbers.items()}
+        if not all(_is_of(source, place, names.get(cell)) for place, cell in labels.items()):
+            return {}
+        return names if any(map(scene.knows, names.values())) else _as_numbers([*numbers], scene)
+    for holder in source, *getattr(source, "__dict__", {}).values():  # it may wrap another
+        classes = getattr(holder.dataset if isinstance(holder, Subset) else holder, "classes", None)
+        names = _by_number(classes) if isinstance(classes, list | tuple) else {}
+        if names and names.keys() >= {*labels.values()} and any(map(scene.knows, names.values())):
+            if not any(map(scene.knows, names)):
+                return names
+            if moved := [n for n, name in names.items() if n not in readings(name)]:
+                tell(
+                    f"Warning: the label {moved[0]} is taken as it is. If it stands for "
+                    f"dataset.classes[{moved[0]}], which is {names[moved[0]]!r}, return that name."
+                )
+            break
+    return {}
+
+
+def _is_of(source: Any, place: int, name: str | None) -> bool:
+    """Whether an item may be of the class: one that has a file lies in the folder of that name."""
+    if name is None or not (file := _file_of(source, place)):
+        return name is not None
+    try:
+        return Path(file).relative_to(getattr(source, "root", "")).parts[0] == name
+    except ValueError:
+        return name in Path(file).parent.parts
+
+
+def _by_number(names: Any) -> dict[str, str]:
+    return {str(number): str(name) for number, name in enumerate(names)}
+
+
+def _as_numbers(names: list[str], scene: Scene) -> dict[str, str]:
+    """No name is known, so the numbers stay. The user should see which is which."""
+    if scene.knows("0") or scene.knows("1"):
+        pairs = [f"{number} for {name!r}" for number, name in enumerate(names)]
+        tell(f"The program has none of the class names, so it gets numbers: {listed(pairs, 4)}.")
+    return {}

@@ -10,10 +10,9 @@ from vael_lib.errors import VaelError
 from vael_lib.logic import text
 from vael_lib.models.slots import Slots
 from vael_lib.tasks.images import Picture
-from vael_lib.tasks.own.cutter import Cutter, Part, Pictures
 from vael_lib.tasks.own.labels import Meaning, Row, overlap, read_rows
 from vael_lib.tasks.own.messages import Report, tell
-from vael_lib.tasks.own.photos import Boxes, WholePictures
+from vael_lib.tasks.own.pictures import Boxes, Cutter, Part, Pictures, WholePictures
 from vael_lib.tasks.own.scene import Scene
 
 MAX_RANKED = 256  # labels
