@@ -55,6 +55,7 @@ benchmarks: setup  ## rewrites results/benchmarks/
 	$(BIN)/python benchmarks/step.py
 	$(BIN)/python benchmarks/startup.py --series
 	$(BIN)/python benchmarks/fashion.py
+	$(BIN)/python benchmarks/wrong_labels.py
 
 site: setup  ## the notebooks and docs as a static site, in out/site/
 	$(INSTALL) --editable '.[site]'

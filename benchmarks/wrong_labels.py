@@ -2,8 +2,11 @@
 
 Pairs of MNIST digits go in as a user's arrays, labelled with their sum. A share of the labels is
 replaced by another sum, drawn at random. Each seed has other pairs, errors and first weights.
+
+Usage: python benchmarks/wrong_labels.py [SEED ...]
 """
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +17,8 @@ from vael_lib.files import write_json
 from vael_lib.tasks.mnist_source import load_digits
 
 PAIRS, WRONG, SUMS = 4000, 0.05, 19
-SEEDS = 0, 1
 ARMS = {"right labels": 0.0, "wrong labels": WRONG}
+SCORES = "concept_accuracy", "m_class", "steps", "cpu_seconds", "provenance"
 
 
 def pairs(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -41,8 +44,8 @@ def planted(seed: int, share: float, held_out: torch.Tensor) -> tuple[vael_lib.T
 def measure(task: vael_lib.Task, wrong: set[int], seed: int) -> dict[str, Any]:
     run = vael_lib.train(task, "vael-plus", profile="quick", seed=seed)
     listed = set(run.doubts["image"])
-    row = {key: run.metrics[key] for key in ("concept_accuracy", "m_class", "steps", "cpu_seconds")}
-    return row | {"planted": len(wrong), "listed": len(listed), "found": len(listed & wrong)}
+    counts = {"planted": len(wrong), "listed": len(listed), "found": len(listed & wrong)}
+    return counts | {key: run.metrics[key] for key in SCORES}
 
 
 if __name__ == "__main__":
@@ -50,7 +53,7 @@ if __name__ == "__main__":
         raise SystemExit("This needs the full MNIST. Set VAEL_MNIST_DIR, or go online.")
     rows = {
         f"{arm}, seed {seed}": measure(*planted(seed, share, torch.arange(60_000, 70_000)), seed)
-        for seed in SEEDS
+        for seed in map(int, sys.argv[1:] or [0])
         for arm, share in ARMS.items()
     }
     target = Path(__file__).resolve().parent.parent / "results" / "benchmarks" / "wrong_labels.json"
