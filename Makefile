@@ -46,7 +46,7 @@ test-browser: setup  ## drive the explorer in JupyterLab; needs chromium on PATH
 	$(INSTALL) --editable '.[browser]'
 	$(BIN)/pytest -m browser $(ARGS)
 
-test-install: setup  ## install a wheel and a git URL, and run each from an empty folder
+test-install: setup  ## install beside the pinned, the oldest and Colab's versions, and run each
 	$(BIN)/pytest -m install $(ARGS)
 
 benchmarks: setup  ## rewrites results/benchmarks/

@@ -1,7 +1,7 @@
 """The series under papermill and nbval, and the state of the committed copies.
 
-The whole series runs once, through papermill, and its marked cells are compared with the committed
-outputs. nbval itself runs the notebooks that score the shipped models.
+The whole series runs once, through papermill and on the device of pretend.py. Its marked cells are
+compared with the committed outputs. nbval itself runs the notebooks that score the shipped models.
 """
 
 import json
@@ -55,8 +55,17 @@ def printed(path):
 @pytest.fixture(scope="module")
 def executed(sandbox):
     """The output folder of the whole series in the smoke profile."""
-    series.execute(NOTEBOOKS, sandbox / "out", {"profile": "smoke"})
+    (sandbox / "startup.py").write_text("__import__('pretend')")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONSTARTUP", str(sandbox / "startup.py"))  # each kernel runs it first
+        series.execute(NOTEBOOKS, sandbox / "out", {"profile": "smoke"})
     return sandbox / "out"
+
+
+@after_the_series
+def test_the_series_ran_on_the_second_device(executed):
+    overview = (executed / "notebooks" / NOTEBOOKS[0].name).read_text(encoding="utf-8")
+    assert "The smoke profile on pretend" in overview
 
 
 @after_the_series
