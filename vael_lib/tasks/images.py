@@ -98,7 +98,8 @@ def _to_bytes(array: np.ndarray) -> np.ndarray:
         return array.astype(np.uint8, copy=False)
     if not 0 <= least <= most <= 1 + 1e-6:  # NaN fails too
         raise VaelError(
-            "The image has pixels outside [0, 1]. Divide bytes by 255, and do not normalise."
+            "The image has pixels outside [0, 1]. Divide all images by the largest value that a "
+            "pixel can have (255 for bytes, 16 for scikit-learn's digits), and do not normalise."
         )
     return (array * np.float32(255)).round().astype(np.uint8)
 
