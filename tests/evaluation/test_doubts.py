@@ -6,6 +6,7 @@ from rigs import OPTIONS, SETTINGS, stop_at, vael
 
 import vael_lib
 from vael_lib import Model, Task, VaelError
+from vael_lib.evaluation import diagnosis
 from vael_lib.evaluation.doubts import doubts
 
 PROGRAM = """
@@ -67,6 +68,21 @@ def test_images_are_not_shifted_where_that_would_change_what_they_show():
     dots[:, 5, 5::28] += 190 * BITS.astype(np.uint8)
     task = Task.from_arrays(dots, LABELS, PROGRAM)
     assert sorted(doubt.image for doubt in doubts(OnePixel(task), task)[0]) == planted(task)
+
+
+@pytest.mark.parametrize("scored", [True, False])
+def test_a_rare_symbol_that_is_read_rightly_is_no_shortcut(scored):
+    program = PROGRAM.replace("A + B", "A * B")  # a product of 0 lets a third of its bits be 1
+    bits = np.zeros((200, 2), int)
+    bits[0::34, 0] = bits[1::34, 1] = 1
+    images = (
+        np.random.RandomState(0).randint(0, 60, (200, 8, 16)) + 190 * bits.repeat(8, 1)[:, None]
+    )
+    task = Task.from_arrays(images, bits.prod(1), program, truth=bits if scored else None)
+    model = Bright(task)
+    assert diagnosis.shortcut_sign(model, task.train) == ""
+    model.logits = lambda images: Bright.logits(model, images * 0)
+    assert "hardly ever reads bit(0,1)" in diagnosis.shortcut_sign(model, task.train)
 
 
 @pytest.fixture

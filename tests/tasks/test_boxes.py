@@ -101,9 +101,10 @@ EMPTY = {(30, 50): ([], [])}
         ),
         ({"coco.json": json.dumps(COCO), "other.json": "{}"}, FIRST | EMPTY),
         ({"Annotations/0.xml": VOC}, FIRST),
-        ({}, {}),
+        ({"annotations.csv": TABLE}, FIRST),
+        ({"annotations.csv": "image,caption\n0.png,Two dice"}, {}),
     ],
-    ids=["table", "YOLO", "YOLO with names", "YOLO with YAML", "COCO", "VOC", "none"],
+    ids=["table", "YOLO", "YOLO with names", "YOLO with YAML", "COCO", "VOC", "named", "none"],
 )
 def test_formats(load, files, expected):
     task = load(files)
@@ -136,6 +137,9 @@ def test_classes_that_contradict_the_label_only_warn(load, capsys):
         ({"boxes.csv": TABLE + "\n3.png;0.1;0.1;0.5;0.5"}, "line 5: .* shares of the picture"),
         ({"boxes.csv": TABLE + "\n3.png;100;100;150;150"}, "outside the picture's 50x32"),
         ({"boxes.csv": TABLE + "\n3.png;1;1;;9"}, "line 4: .* four numbers"),
+        ({"boxes.csv": TABLE + "\n3.png;1;1;NaN;9"}, "line 4: .* four numbers"),
+        ({"boxes.csv": ""}, "holds no boxes"),
+        ({"a.json": json.dumps(COCO).replace("160", "Infinity")}, "Cannot read a.json as COCO"),
         ({"boxes.csv": "image,x,y,w,h\n0.png,1,1,5,5"}, "It needs image, xmin"),
         ({"labels/0.txt": "0 0.5 0.5"}, "Cannot read labels/0.txt as YOLO"),
         ({"0.xml": VOC.replace("<width>80", "<width>20")}, "for a picture of 20x40"),

@@ -117,7 +117,7 @@ ROBOFLOW = "filename, disc, box, train", "{n}.png, {marks}"
         | images("test/a/{n}.png", TEST)
         | {
             "train/_classes.csv": table(*ROBOFLOW, TRAIN),
-            "test/_classes.csv": table(*ROBOFLOW, TEST),
+            "test/_classes.csv": table(f"{ROBOFLOW[0]}, note", f"{ROBOFLOW[1]}, ok", TEST),
         },
     ],
     ids=["classes", "wrapped", "Kaggle", "overlapping", "JSON", "one table", "Roboflow"],

@@ -95,6 +95,8 @@ def _each(images: Any) -> Iterator[Picture]:
     if isinstance(images, Sized) and not hasattr(images, "__iter__"):
         images = map(images.__getitem__, range(len(images)))  # type: ignore[attr-defined]
     for item in images:
+        if isinstance(item, dict) and "image" in item:  # as Hugging Face's are
+            item = item["image"]
         yield item[0] if isinstance(item, tuple | list) else item
 
 

@@ -122,7 +122,8 @@ class Forms:
         else:
             found, listing = {}, self._class_folders(refusals)
         for name in names:
-            if name not in found:
+            has_boxes = self.scene.circuit.objects and words(name.stem) == ["annotations"]
+            if name not in found and not has_boxes:
                 tell(f"{name} is not used. {refusals.get(name, '')}".strip())
         return listing
 

@@ -51,7 +51,7 @@ class Task:
     limits: Limits = field(default_factory=Limits)  # under which the program compiles
     loose: Loose | None = None  # for a program with objects(N),
     finder: ObjectFinder | None = None  # and what found them
-    files: Mapping[int, str] = field(default_factory=dict, repr=False)  # by `Split.origins`
+    files: Mapping[int, str] = field(default_factory=dict)  # by `Split.origins`
 
     @classmethod
     def from_dataset(
@@ -102,6 +102,10 @@ class Task:
             raise VaelError("Give the test set as test=(images, labels).")
         held_out = None if test is None else Pairs(*test)
         return cls.from_dataset(Pairs(images, labels), program, symbols, test=held_out, **options)
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.train):,} to train, {len(self.val):,} to validate, {len(self.test):,}"
+        return f"<Task {self.name}: {len(self.labels):,} labels; images: {sizes} to test>"
 
     @cached_property
     def spec(self) -> Spec:

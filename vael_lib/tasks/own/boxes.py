@@ -16,11 +16,12 @@ from vael_lib.logic.text import decode
 from vael_lib.tasks.own.messages import Report, listed, tell
 from vael_lib.tasks.own.pictures import Boxes
 from vael_lib.tasks.own.scene import readings
-from vael_lib.tasks.own.table import IMAGE_NAMES, LABEL_NAMES, Table, read_table
+from vael_lib.tasks.own.table import IMAGE_NAMES, LABEL_NAMES, NoLabels, Table, read_table
 from vael_lib.tasks.own.tree import Name, Tree, split_named
 
 TABLES = ("boxes.csv", "annotations.csv", "_annotations.csv")  # the last is Roboflow's
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
+NEEDS = f"It needs image, {listed(CORNERS)}, in pixels."
 CLASS_LISTS = ("classes.txt", "obj.names", "_darknet.labels")  # YOLO's, a name on each line
 WHOLE = (1, 1)  # the frame of YOLO's boxes, which are shares of the picture
 
@@ -69,7 +70,7 @@ def _reading(file: Name, form: str) -> Iterator[None]:
         yield
     except (
         *(ParsingError, FileParsingError, AssertionError),  # globox's
-        *(yaml.YAMLError, OSError, ValueError, LookupError, TypeError),
+        *(yaml.YAMLError, OSError, ValueError, LookupError, TypeError, OverflowError),
     ) as error:
         why = str(error) or type(error).__name__
         raise VaelError(f"Cannot read {file} as {form} ({why}). Mend it, or move it.") from error
@@ -78,7 +79,12 @@ def _reading(file: Name, form: str) -> Iterator[None]:
 def _from_tables(tree: Tree) -> Found:
     for file in tree.files:
         if file.name.lower() in TABLES:
-            table = read_table(tree.folder / file, map(str, tree.files), label="xmin")
+            try:
+                table = read_table(tree.folder / file, map(str, tree.files), label="xmin")
+            except NoLabels as error:
+                raise VaelError(f"{file} holds no boxes. {NEEDS}") from error
+            if file.name.lower() != "boxes.csv" and not table.named({"xmin"}):
+                continue  # annotations of another kind, such as the labels
             pictures = defaultdict(list)
             for cell, corners, name in _table_rows(table):
                 pictures[_picture(tree, cell, file)].append((corners, name))
@@ -92,10 +98,7 @@ def _table_rows(table: Table) -> list[tuple[str, list[float], str]]:
     images = table.named({"image"}) or table.named(IMAGE_NAMES - {"id"}) or table.named({"id"})
     corners = [column for name in CORNERS for column in table.named({name})]
     if not images or len(corners) != len(CORNERS):
-        raise VaelError(
-            f"{table.name} has the columns {listed(table.columns)}. "
-            f"It needs image, {listed(CORNERS)}, in pixels."
-        )
+        raise VaelError(f"{table.name} has the columns {listed(table.columns)}. {NEEDS}")
     known = {*corners, *table.named(IMAGE_NAMES | {"width", "height", "split"})}
     others = table.named(LABEL_NAMES) or [name for name in table.columns if name not in known]
     if len(others) > 1:
@@ -116,7 +119,10 @@ def _table_rows(table: Table) -> list[tuple[str, list[float], str]]:
 
 def _number(cell: str) -> float:
     """With a point or a comma. `1,250` is 1.25, as a spreadsheet in Europe saves it."""
-    return min(map(float, readings(cell)), key=abs)
+    number = min(map(float, readings(cell)), key=abs)
+    if not np.isfinite(number):
+        raise ValueError(cell)
+    return number
 
 
 def _from_coco(tree: Tree) -> Found:
@@ -173,7 +179,9 @@ def _class_names(tree: Tree) -> dict[str, str]:
                 names = settings.get("names") if isinstance(settings, dict) else None
             if names:
                 pairs = names.items() if isinstance(names, dict) else enumerate(names)
-                return {str(number): str(name).strip() for number, name in pairs}
+                return {
+                    str(number): str(name).strip() for number, name in pairs if name is not None
+                }
     return {}
 
 

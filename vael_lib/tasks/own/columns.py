@@ -81,8 +81,8 @@ def _labels(
         column = chosen(table, wanted, "label")
     elif own := table.named({"label"}):
         column = own[0]
-    elif _one_a_class(table, free, scene):
-        return _marked(table, free, scene), free
+    elif classes := _class_columns(table, free, scene):
+        return _marked(table, classes, scene), classes
     else:
         column = _label_column(table, free, scene)
         tell(f"The labels of {table.name} are taken from its column {column}.")
@@ -114,11 +114,13 @@ def _label_column(table: Table, columns: list[str], scene: Scene) -> str:
     )
 
 
-def _one_a_class(table: Table, columns: list[str], scene: Scene) -> bool:
-    """Whether there is a column for each class, marked with 0 and 1, as Roboflow writes them."""
-    if len(columns) < 2 or not mostly(columns, scene.knows):
-        return False
-    return mostly([cell or "0" for c in columns for cell in table.cells(c)], _is_mark)
+def _class_columns(table: Table, columns: list[str], scene: Scene) -> list[str]:
+    """A column for each class, marked with 0 and 1, if the table has them as Roboflow's do."""
+    classes = [c for c in columns if scene.knows(c) or all(map(_is_mark, table.cells(c)))]
+    if len(classes) < 2 or not mostly(classes, scene.knows):
+        return []
+    cells = [cell or "0" for column in classes for cell in table.cells(column)]
+    return classes if mostly(cells, _is_mark) else []
 
 
 def _marked(table: Table, columns: list[str], scene: Scene) -> dict[int, str]:
