@@ -48,7 +48,9 @@ def test_check_shows_the_cut_and_trains_nothing(tmp_path, capsys, monkeypatch):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        (f"complete {MODEL} a.png --missing left --out b.png", "--missing takes slot numbers"),
+        (f"complete {MODEL} a.png --missing left --out b.png", "There is no slot left"),
+        (f"complete {MODEL} a.png --read a.png --out b.png", "--read would overwrite"),
+        (f"predict {MODEL} a.png --out a.png", "--out would overwrite"),
         (f"complete {MODEL} a.png --out b.jpg", "--out must end in .png or .npy"),
         (f"generate {MODEL} --limit secnds=1 --out b.png", "Did you mean 'seconds'"),
         (f"generate {MODEL} --program sudoku --limit source_bytes=9 --out b.png", "source_bytes=9"),
@@ -66,5 +68,6 @@ def test_check_shows_the_cut_and_trains_nothing(tmp_path, capsys, monkeypatch):
 def test_a_mistake_gives_one_message(command, message, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rigs.make_folder(tmp_path / "bits")
+    Image.new("L", (56, 28)).save("a.png")
     assert rigs.vael(*command.split()) == 2
     assert message in capsys.readouterr().err

@@ -121,9 +121,9 @@ def test_every_shipped_model_generates_and_predicts(name):
     assert run.predict(images[0]).label in run.model.spec.labels
 
 
-def test_a_long_sum_is_predicted_digit_by_digit():
+def test_a_long_sum_is_predicted_digit_by_digit(model):
     run = vael_lib.train("mnist-long", "vael-plus", profile="smoke")
-    label, _, symbols = run.predict(run.generate(n=1)[0])
+    label, _, symbols = run.predict(torch.cat(list(model.generate(n=4)), 2))
     total = int("".join(symbols[:4])) + int("".join(symbols[4:]))
     assert label == mnist.result_digits(total)
 

@@ -82,14 +82,13 @@ def complete(
     image: Tensor,
     missing: Tensor,
     share: float = 1.0,
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, Tensor]:
     """Draw one image [1, slots, C, H, W] again, with new symbols in its `missing` [slots].
 
-    Returns the drawing, the symbols that the image seems to show, and those that were drawn.
+    Returns the drawing, and its symbols [groups].
     """
     logits, z = model.read(image)
-    looks = rules.symbols(logits)
-    seen, possible = rules.world(looks).argmax(2), logits > IMPOSSIBLE
+    seen, possible = rules.world(rules.symbols(logits)).argmax(2), logits > IMPOSSIBLE
     logits = logits.masked_fill(missing[:, None] & possible, 0.0)
     reading = rules.most_likely(logits, [evidence])
     world = rules.sample(logits, [evidence + facts_in(rules, reading, ~missing)])
@@ -98,7 +97,7 @@ def complete(
         z = model.prior.sample(model.view.styled(seen))
     elif model.view.any_slots and possible.all():  # a loose object keeps its own style
         seen, z = seen[:, ~missing], z[:, ~missing]
-    return imitate(model, rules, world, seen, z, share), looks[0], rules.symbols(world)[0]
+    return imitate(model, rules, world, seen, z, share), rules.symbols(world)[0]
 
 
 def facts_in(rules: Rules, world: Tensor, slots: Tensor) -> list[str]:

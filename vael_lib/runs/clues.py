@@ -10,17 +10,21 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from vael_lib.errors import VaelError
 from vael_lib.finders.base import Found, Grid
 from vael_lib.logic.solver import Solver
+from vael_lib.models.restyle import facts_in
 from vael_lib.models.rules import Rules
 from vael_lib.runs.overlay import Caption
 from vael_lib.runs.progress import say
 
 SURE = 0.9  # a symbol that the encoder gives less is doubtful
-FEW, MOST_MENDED = 3, 0.25  # more clues than both that number and that share may not give way
+FEW = 3  # so many clues may always give way
+LEGIBLE = 0.8  # if more do, all clues must have that probability on average
 HURRY = 6  # a solver gets that part of its time for clues that may all be misread
+SHUNNED = 50.0  # in nats: what is that much less likely is drawn only if nothing else fits
 NAMED = 8  # doubtful slots in one message
 ADVICE = "Give a sharper, upright picture, and check that the program is the one for it."
 
@@ -34,7 +38,6 @@ class Clues:
     certain: bool
     slots: list[int]
     looks: list[str]  # what it shows by itself
-    nearest: list[str]  # the same, among the values that the program allows there
     taken: list[str]  # what it is read as, given the rules
     sureness: list[float]  # the encoder's probability of that
     shown: list[bool]  # false in a blank slot, and in one that no object fills
@@ -54,8 +57,7 @@ class Clues:
         sureness = log_p.gather(2, symbols[..., None])[..., 0].exp()
         slots = rules.slot_of.tolist()
         values = [name.partition("=")[2] if rules.attributes else name for name in classes]
-        nearest = rules.log_softmax(logits, rules.allowed).argmax(2)
-        rows = (part.tolist() for part in (log_p.argmax(2), nearest, symbols, sureness, blank))
+        rows = (part.tolist() for part in (log_p.argmax(2), symbols, sureness, blank))
         return [
             cls(
                 each.boxes,
@@ -63,12 +65,11 @@ class Clues:
                 each.certain,
                 slots,
                 [values[k] for k in looks],
-                [values[k] for k in near],
                 [values[k] for k in taken],
                 sure,
                 [slot < each.boxes.shape[0] and not gaps[slot] for slot in slots],
             )
-            for each, looks, near, taken, sure, gaps in zip(found, *rows, strict=True)
+            for each, looks, taken, sure, gaps in zip(found, *rows, strict=True)
         ]
 
     def doubtful(self) -> list[int]:
@@ -104,9 +105,10 @@ class Clues:
 
     def require_legible(self, name: str) -> None:
         """Whatever a picture shows, some solution is the nearest. Refuse one that is far."""
-        mended = [n for n in self.mended() if self.nearest[n] != self.taken[n]]
-        count = sum(self.shown)
-        if not self.certain and len(mended) > max(FEW, MOST_MENDED * count):
+        mended, count = self.mended(), sum(self.shown)
+        if self.certain or len(mended) <= FEW:
+            return
+        if np.mean(self.sureness, where=self.shown) < LEGIBLE:
             raise VaelError(
                 f"{name} cannot be read: {len(mended)} of its {count} clues would have to be other "
                 f"than they look, such as slot {self._place(mended[0])}. {ADVICE}"
@@ -116,6 +118,25 @@ class Clues:
         slot = self.slots[group]
         row, column = divmod(slot, self.columns)
         return f"{slot} (row {row + 1}, column {column + 1})"
+
+
+def warn_if_doubtful(found: Found, rules: Rules, classes: tuple[str, ...], logits: Tensor) -> None:
+    """For a picture that is taken as it looks. Its `logits` may cover fewer slots than the rules."""
+    logits = F.pad(logits, (0, 0, 0, rules.slots - logits.shape[1]))
+    [clues] = Clues.of([found], rules, classes, logits, rules.symbols(logits), found.blank[None])
+    for line in clues.doubts():
+        say(line)
+
+
+def warn_if_open(rules: Rules, given: list[str], symbols: Tensor, gaps: Tensor) -> None:
+    """Tell if the `gaps` [slots] could hold other `symbols` [groups]: a missed clue shows so."""
+    world = rules.world(symbols[None])
+    other = rules.sample(-SHUNNED * world, [given + facts_in(rules, world, ~gaps)])
+    if not torch.equal(rules.symbols(other)[0], symbols):
+        say(
+            "Other solutions fit these clues too, and the seed picks one. If there should be "
+            "just one, a clue was missed or misread."
+        )
 
 
 @contextmanager

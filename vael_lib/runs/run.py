@@ -146,6 +146,8 @@ class Run:
         blank = (found.blank[: rules.slots] & self._finder.knows_blanks).to(self._device)
         with clues.hurried(rules, found, pictures.name_of(image)):
             drawn, changed = restyle.revise(model, rules, [given], tiles, blank, found.style)
+        if not found.certain:
+            clues.warn_if_doubtful(found, rules, self._spec.classes, model.logits(tiles))
         picture = pictures.exact(image, pixels)
         return found.edited(picture, drawn[0].cpu(), changed[0].cpu(), rules.map)
 
@@ -179,9 +181,7 @@ class Run:
         symbols = rules.symbols(logits)[0]
         try:
             with seeded(seed), clues.hurried(rules, found, name):
-                drawn, _, symbols = restyle.complete(
-                    model, rules, given, tiles, unknown, found.style
-                )
+                drawn, symbols = restyle.complete(model, rules, given, tiles, unknown, found.style)
         finally:
             [taken] = Clues.of(
                 [found], rules, self._spec.classes, logits, symbols[None], gaps[None]
@@ -193,6 +193,9 @@ class Run:
         taken.require_legible(name)
         for line in taken.doubts():
             say(line)
+        if not found.certain:
+            with seeded(seed):
+                clues.warn_if_open(rules, given, symbols, unknown)
         return found.put(pictures.exact(image, pixels), drawn[0].cpu(), gaps)
 
     # Reading
