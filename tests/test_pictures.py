@@ -11,10 +11,11 @@ import vael_lib
 from vael_lib import Circuit, Task, VaelError
 from vael_lib.models.slots import cut, join
 from vael_lib.runs.sheets import save_images
+from vael_lib.tasks import mnist
 from vael_lib.tasks.task import program
 
 DIGITS = "nn(net, [S], D, [0,1,2,3,4,5,6,7,8,9]) :: digit(S, D).\n"
-SOLVED = "1234341221434321"
+SOLVED, GAPS = "1234341221434321", [2, 6, 8, 15]
 BITS = "nn(net, [S], B, [0,1]) :: bit(S, B). sum(S) :- bit(0,A), bit(1,B), S is A+B. query(sum(_))."
 
 
@@ -149,6 +150,101 @@ def test_a_clue_that_cannot_be_right_gives_way_and_is_named(model, board, capsys
         in capsys.readouterr().err
     )
     assert digits(model, done) == "2" + SOLVED[1:]
+
+
+def with_gaps(board, gaps):
+    tiles = cut(board[None], 16, 4).clone()
+    tiles[0, gaps] = 0
+    return join(tiles, 4)[0]
+
+
+@pytest.mark.parametrize("flaw", ["box lines", "speck", "noise"])
+def test_a_flaw_hides_no_blank_slot(model, board, flaw):
+    puzzle = with_gaps(board, GAPS)
+    if flaw == "box lines":
+        puzzle[:, 56], puzzle[:, :, 56] = 1, 1
+    elif flaw == "speck":
+        puzzle[:, 40:42, 70:72] = 1
+    else:
+        noise = torch.randn(puzzle.shape, generator=torch.Generator().manual_seed(0))
+        puzzle = (puzzle + 0.04 * noise).clamp(0, 1)
+    symbols = model.predict(puzzle, "sudoku").symbols
+    assert [slot for slot, symbol in enumerate(symbols) if symbol == "_"] == GAPS
+    done = model.complete(puzzle, "ok", "sudoku")
+    assert "".join(model.predict(done, "sudoku").symbols) == SOLVED
+    assert flaw != "box lines" or done[:, 56].min() == 1
+
+
+@pytest.mark.parametrize("size", [115, 130, 301, 510])
+def test_the_cut_is_the_same_at_every_size(model, board, size):
+    picture = Image.fromarray((255 * with_gaps(board, GAPS)[0]).byte().numpy())
+    symbols = model.predict(
+        picture.resize((size, size), Image.Resampling.LANCZOS), "sudoku"
+    ).symbols
+    assert symbols == tuple("_" if n in GAPS else digit for n, digit in enumerate(SOLVED))
+
+
+@pytest.mark.parametrize("zoom", [1, 3])
+def test_what_looks_like_the_training_images_is_read_as_they_are(model, zoom):
+    tiles = mnist.two_digits(1.0, None).test[:100].images()
+    images = join(tiles).repeat_interleave(zoom, 2).repeat_interleave(zoom, 3)
+    read, plain = model.read(images).symbols, model.model.symbols(tiles).tolist()
+    assert sum(list(map(int, a)) != b for a, b in zip(read, plain, strict=True)) <= zoom // 3
+
+
+def test_every_form_of_a_mask_redraws_the_same_slots(model, board):
+    mask = np.isin(np.arange(16), GAPS)
+    square = mask.reshape(4, 4)
+    for missing in mask, mask.astype(int), square.astype(float).tolist(), np.where(square):
+        change = cut((model.complete(board, "ok", "sudoku", missing) - board)[None], 16, 4)[0]
+        assert (change.abs().amax((1, 2, 3)) > 0.01).tolist() == mask.tolist()
+
+
+def test_missing_slots_go_by_their_names_in_the_layout(model):
+    program = DIGITS + "layout([[a, b], [c, d]]). ok :- digit(a, X), digit(d, X). query(ok)."
+    image = model.generate(program, ["digit(a, 0)", "digit(d, 7)"], n=1)[0]
+    done = model.complete(image, "ok", program, missing="a,b")
+    assert model.predict(done, program).symbols == ("7", "7")
+    assert torch.equal(done[:, 28:], image[:, 28:])
+
+
+def test_a_layout_may_go_by_row_and_column_and_a_slip_in_one_is_refused(model):
+    cells = "nn(net, [R, C], D, [1, 2]) :: cell(R, C, D). layout(2, 2). query(ok). "
+    cells += "ok :- cell(0, 0, 1), cell(0, 1, 2), cell(1, 0, 2), cell(1, 1, 2)."
+    image = model.generate(cells, "ok", n=1)
+    assert model.model.read(cut(image, 4, 2))[0].argmax(2).tolist() == [[1, 2, 2, 2]]
+    with pytest.raises(VaelError, match="layout"):
+        model.generate(DIGITS + "layout([1, 0]). ok :- digit(0, 1), digit(1, 2). query(ok).")
+
+
+def test_an_invalid_board_is_called_so_and_keeps_its_digits(model, board):
+    tiles = cut(board[None], 16, 4).clone()
+    tiles[0, 1] = tiles[0, 0]
+    label, probability, symbols = model.predict(join(tiles, 4)[0], "sudoku")
+    assert (label, "".join(symbols)) == (r"\+ok", "11" + SOLVED[2:]) and probability > 0.9
+
+
+def test_six_wrong_clues_do_not_stall_a_large_board(model, capsys):
+    tiles = cut(model.generate("sudoku_9x9", "ok", n=1), 81, 9).clone()
+    order = np.random.default_rng(0).permutation(81)
+    tiles[0, order[45:51]], tiles[0, order[:45]] = tiles[0, order[60:66]], 0
+    done = model.complete(join(tiles, 9)[0], "ok", "sudoku_9x9")
+    assert "the evidence fits best if" in capsys.readouterr().err
+    assert cut(done[None], 81, 9).amax((2, 3, 4)).min() > 0.5
+
+
+def test_a_data_set_that_never_runs_out_is_read_to_its_length(model):
+    images = model.generate(n=3)
+
+    class Wrapping:
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, n):
+            assert n < 100
+            return images[n % 3], 0
+
+    assert model.read(Wrapping()).labels == model.read(images).labels
 
 
 def test_a_callers_circuit_stays_on_its_device(model):

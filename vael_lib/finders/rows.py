@@ -5,10 +5,11 @@ Boxes are (left, top, right, bottom).
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, pairwise
+from itertools import pairwise
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial import KDTree
 from skimage.filters import threshold_otsu
 
 from vael_lib.finders import page as pages
@@ -16,6 +17,7 @@ from vael_lib.finders.base import Grid
 from vael_lib.finders.page import EIGHT_WAYS, FAINTEST_INK, Mark, Page, Place, Places
 
 MOST_PIECES = 1000  # the largest so many count
+THICKEST_LINE = 12  # the pixels of a line on lined paper
 LEAST_SIZE = 8  # the pixels that a symbol spans, on a page of the size that is searched
 
 # These lengths are shares of the usual symbol's height.
@@ -61,11 +63,6 @@ class Blot:
         boxes = np.array([other.box for other in others])
         apart = np.maximum(boxes[:, :2] - self.box[2:], self.box[:2] - boxes[:, 2:])
         return np.linalg.norm(apart.clip(0), axis=1)
-
-    def encloses(self, other: "Blot") -> bool:
-        if (other.box[:2] <= self.box[:2]).any() or (other.box[2:] >= self.box[2:]).any():
-            return False
-        return bool(ndimage.binary_fill_holes(self.mask(self.box))[other.mask(self.box)].all())
 
 
 class Ink:
@@ -139,7 +136,8 @@ class Writing:
             (np.abs(ys - y).argmin(), np.abs(xs - x).argmin()): symbol
             for (x, y), symbol in zip(centres, symbols, strict=True)
         }
-        if len(cells) < len(symbols):
+        too_high = rows > 1 and any(symbol.height > 1.2 * (ys[1] - ys[0]) for symbol in symbols)
+        if too_high or len(cells) < len(symbols):
             return None
         return [
             self._row([cells.get((r, c)) for c in range(columns)], [np.array([x, y]) for x in xs])
@@ -151,8 +149,9 @@ class Writing:
         places = []
         for n, (blot, centre) in enumerate(zip(blots, centres, strict=True)):
             x, y = blot.centre if blot else centre
-            room = [2 * np.abs(b.box[[0, 2]] - x).min() for b in blots if b and b is not blot]
-            room += [abs(other[0] - x) for k, other in enumerate(centres) if k != n]
+            beside = [k for k in (n - 1, n + 1) if 0 <= k < len(blots)]
+            room = [2 * np.abs(b.box[[0, 2]] - x).min() for k in beside if (b := blots[k])]
+            room += [abs(centres[k][0] - x) for k in beside]
             high = blot.height if blot else self.height
             wide = max(0.9 * min([high, *room]), blot.width if blot else 1)
             box = np.array([x - wide / 2, y - high / 2, x + wide / 2, y + high / 2])
@@ -181,7 +180,7 @@ def _without_lines(ink: np.ndarray) -> np.ndarray:
 
 def _level_lines(ink: np.ndarray) -> np.ndarray:
     width = ink.shape[1]
-    for thickness in range(2, width // 80 + 2, 2):
+    for thickness in range(2, min(width // 80, THICKEST_LINE) + 2, 2):
         thin = ink & ~ndimage.grey_opening(ink, (thickness + 1, 1))
         bridged = ndimage.grey_closing(thin, (1, width // 15 + 1)) & ink
         labels, _ = ndimage.label(bridged, EIGHT_WAYS)
@@ -217,8 +216,11 @@ def _usual_height(blots: list[Blot]) -> float:
 
 def _unboxed(blots: list[Blot]) -> tuple[list[Blot], list[Blot]]:
     """The blots without the boxes that are drawn around some, and the boxes that stand empty."""
-    large = [blot for blot in blots if blot.height > 0.1 * max(b.height for b in blots)]
-    full = [box for box in large if any(_is_boxed(blot, box) for blot in large)]
+    highest = max((blot.height for blot in blots), default=0)
+    large = [blot for blot in blots if blot.height > 0.1 * highest]
+    corners = np.array([blot.box for blot in large]).reshape(-1, 4) * [1, 1, -1, -1]
+    within = np.argwhere((corners[:, None] > corners).all(2))
+    full = {large[outer] for inner, outer in within if _is_boxed(large[inner], large[outer])}
     empty = [
         blot
         for blot in large
@@ -229,7 +231,10 @@ def _unboxed(blots: list[Blot]) -> tuple[list[Blot], list[Blot]]:
 
 
 def _is_boxed(blot: Blot, box: Blot) -> bool:
-    return blot.height > 0.25 * min(box.height, box.width) and box.encloses(blot)
+    """Whether a blot that lies within another's box is enclosed by it, and is no speck."""
+    if blot.height <= 0.25 * min(box.height, box.width):
+        return False
+    return bool(ndimage.binary_fill_holes(box.mask(box.box))[blot.mask(box.box)].all())
 
 
 def _joined(blots: list[Blot], height: float) -> list[Blot]:
@@ -250,13 +255,13 @@ def _joined(blots: list[Blot], height: float) -> list[Blot]:
 
 def _fewer(symbols: list[Blot], count: int, height: float) -> list[Blot]:
     """Toward `count`: join the halves of broken symbols, then leave out signs such as + and =."""
-    symbols = list(symbols)
-    while count < len(symbols) <= 2 * count + 2:
-        pairs = [(a.gaps([b])[0], a, b) for a, b in combinations(symbols, 2) if _are_halves(a, b)]
-        if not pairs:
-            break
-        _, first, second = min(pairs, key=lambda pair: pair[0])
-        symbols = [*(s for s in symbols if s not in (first, second)), first + second]
+    if count < len(symbols) <= 2 * count + 2:
+        near = KDTree([symbol.centre for symbol in symbols]).query_pairs(height)
+        pairs = [(symbols[a], symbols[b]) for a, b in sorted(near)]
+        for first, second in sorted(pairs, key=lambda pair: pair[0].gaps([pair[1]])[0]):
+            unused = first in symbols and second in symbols
+            if len(symbols) > count and unused and _are_halves(first, second):
+                symbols = [*(s for s in symbols if s not in (first, second)), first + second]
     tall = [symbol for symbol in symbols if symbol.height >= WHOLE * height]
     return tall if len(tall) == count else symbols
 
@@ -289,7 +294,10 @@ def _in_rows(centres: np.ndarray, height: float) -> list[list[int]]:
     if all(centres[b, 0] - centres[a, 0] > 0.3 * height for a, b in pairwise(across)):
         return [across]
     breaks = np.flatnonzero(np.diff(centres[down, 1]) > 0.5 * height) + 1
-    return [sorted(row.tolist(), key=across.index) for row in np.split(np.array(down), breaks)]
+    return [
+        sorted(row.tolist(), key=lambda n: centres[n, 0])
+        for row in np.split(np.array(down), breaks)
+    ]
 
 
 def _lattice(at: np.ndarray, count: int, length: int, height: float, fills: bool) -> np.ndarray:

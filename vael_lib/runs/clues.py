@@ -121,7 +121,7 @@ class Clues:
 
 
 def warn_if_doubtful(found: Found, rules: Rules, classes: tuple[str, ...], logits: Tensor) -> None:
-    """For a picture that is taken as it looks. Its `logits` may cover fewer slots than the rules."""
+    """For a picture that is taken as it looks. It may have fewer slots than the rules."""
     logits = F.pad(logits, (0, 0, 0, rules.slots - logits.shape[1]))
     [clues] = Clues.of([found], rules, classes, logits, rules.symbols(logits), found.blank[None])
     for line in clues.doubts():
