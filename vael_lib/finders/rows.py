@@ -256,7 +256,7 @@ def _joined(blots: list[Blot], height: float) -> list[Blot]:
 def _fewer(symbols: list[Blot], count: int, height: float) -> list[Blot]:
     """Toward `count`: join the halves of broken symbols, then leave out signs such as + and =."""
     if count < len(symbols) <= 2 * count + 2:
-        near = KDTree([symbol.centre for symbol in symbols]).query_pairs(height)
+        near = KDTree([symbol.centre for symbol in symbols]).query_pairs(2 * height)
         pairs = [(symbols[a], symbols[b]) for a, b in sorted(near)]
         for first, second in sorted(pairs, key=lambda pair: pair[0].gaps([pair[1]])[0]):
             unused = first in symbols and second in symbols
