@@ -50,22 +50,24 @@ def attempt(run: vael_lib.Run, path: Path, clues: np.ndarray) -> dict[str, Any]:
         except vael_lib.VaelError:
             outcome = "refused"
     seconds = time.process_time() - start
+    warned = bool(re.search("looks like|with doubt|Other solutions", said.getvalue()))
     if done is not None:
-        doubted = re.search("looks like|with doubt", said.getvalue())
         solved = is_valid(np.where(clues > 0, clues, digits(run, done)))
-        outcome = "solved" if solved else "wrong, with doubts" if doubted else "wrong, silently"
-    wrong = int((digits(run, path) != clues).sum())
-    return {"outcome": outcome, "misread_cells": wrong, "cpu_seconds": round(seconds, 2)}
+        outcome = "solved" if solved else "wrong"
+    return {"outcome": outcome, "warned": warned, "cpu_seconds": round(seconds, 2)}
 
 
 def summary(rows: pd.DataFrame) -> dict[str, Any]:
+    solved, refused, wrong = (rows.outcome == name for name in ("solved", "refused", "wrong"))
     return {
         "photographs": len(rows),
-        "outcomes": rows.outcome.value_counts().to_dict(),
-        "solved": round((rows.outcome == "solved").mean(), 3),
-        "read_without_the_rules": round((rows.misread_cells == 0).mean(), 3),
-        "median_cpu_seconds": round(rows.cpu_seconds.median(), 2),
-        "most_cpu_seconds": rows.cpu_seconds.max(),
+        "solved": int(solved.sum()),
+        "solved_with_a_warning": int((solved & rows.warned).sum()),
+        "refused": int(refused.sum()),
+        "wrong_with_a_warning": int((wrong & rows.warned).sum()),
+        "wrong_in_silence": int((wrong & ~rows.warned).sum()),
+        "median_cpu_seconds": round(float(rows.cpu_seconds.median()), 2),
+        "most_cpu_seconds": float(rows.cpu_seconds.max()),
     }
 
 

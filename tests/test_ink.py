@@ -69,7 +69,7 @@ def symbols(model, picture, program=None):
         written("3 4", "white", SLATE),
         written("3 4", "white", "black", page=(400, 200), at=(250, 20)),
         written("3 4", (150, 150, 150), size=200, page=(700, 600), at=(330, 300)),
-        written("3 + 4 ="),
+        written("3 - 4 ="),
         photographed(written("3  4")),
     ],
     ids=["black", "small and red", "chalk", "off centre", "pencil", "signs", "photograph"],
@@ -163,8 +163,8 @@ def test_a_grid_is_any_layout(model):
         twice(X, Y) :- digit(X, A), digit(Y, B), B is 2 * A.
         ok :- twice(a, d), twice(b, e), twice(c, f). query(ok)."""
     )
-    done = model.complete(ruled(["2.4", ".6."]), "ok", program)
-    assert symbols(model, done, program) == "234468"
+    done = model.complete(ruled(["2.4", ".4."]), "ok", program)
+    assert symbols(model, done, program) == "224448"
 
 
 def test_a_clue_that_gives_way_is_named_and_shown(model, capsys):
