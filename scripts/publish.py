@@ -13,7 +13,6 @@ from pathlib import Path
 import nbformat
 
 from vael_lib.errors import VaelError
-from vael_lib.files import read_tensors, write_tensors
 from vael_lib.runs import run_folder
 from vael_lib.runs.jobs import Job
 from vael_lib.runs.launch import jobs_for, run_all
@@ -86,21 +85,16 @@ def results(study: Study, _: argparse.Namespace) -> None:
 def models(study: Study, _: argparse.Namespace) -> None:
     """Replace the shipped models by the first seed of each experiment in the list `shipped`.
 
-    Their layers are stored in half precision, to keep the package small.
+    The model of dice stays. It needs the photographs, and benchmarks/dice.py makes it.
     """
     names = study.profile.tables.shipped
     runs = dict(finished(Study("full", study.seeds[0], study.out), names))
     if len(runs) < len(names):
         raise VaelError("Train those runs first. The shipped models are unchanged.")
-    shutil.rmtree(PRETRAINED)
+    for folder in set(PRETRAINED.iterdir()) - {PRETRAINED / "dice-vael-plus"}:
+        shutil.rmtree(folder)
     for name, run in runs.items():
-        (folder := PRETRAINED / name).mkdir(parents=True)
-        run_folder.write_config(folder, run.config, *run_folder.read_config(run.folder)[1:])
-        for file in run_folder.HISTORY, run_folder.METRICS:
-            shutil.copy(run.folder / file, folder)
-        weights, notes = read_tensors(run.folder / run_folder.WEIGHTS)
-        layers = {k: v.half() for k, v in weights.items() if k.endswith("weight") and v.ndim > 1}
-        write_tensors(folder / run_folder.WEIGHTS, weights | layers, notes)
+        run_folder.write_small_copy(run.folder, PRETRAINED / name, run.config)
 
 
 def figures(study: Study, _: argparse.Namespace) -> None:

@@ -1,6 +1,7 @@
 """The format of a run folder. See docs/runs.md."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,8 @@ from safetensors import SafetensorError, safe_open
 
 from vael_lib.config import Config, parse_config
 from vael_lib.errors import VaelError
-from vael_lib.files import damaged, read_json, read_tensors, write_json
+from vael_lib.files import damaged, read_json, read_tensors, write_json, write_tensors
+from vael_lib.finders import objects
 from vael_lib.models.model import Model
 from vael_lib.models.spec import Spec
 
@@ -52,6 +54,17 @@ def read_config(folder: Path) -> tuple[Config, Spec, dict[str, str]]:
         raise damaged(folder / CONFIG, "its spec or data entry is not valid") from None
     except VaelError as error:
         raise damaged(folder / CONFIG, error) from None
+
+
+def write_small_copy(source: Path, target: Path, config: Config) -> None:
+    """A finished run with its layers in half precision, and no pictures, to ship in the package."""
+    target.mkdir(parents=True, exist_ok=True)
+    write_config(target, config, *read_config(source)[1:])
+    for path in source / HISTORY, source / METRICS, *source.glob(objects.FILE):
+        shutil.copy(path, target)
+    weights, notes = read_tensors(source / WEIGHTS)
+    layers = {k: v.half() for k, v in weights.items() if k.endswith("weight") and v.ndim > 1}
+    write_tensors(target / WEIGHTS, weights | layers, notes)
 
 
 def stamp_of(folder: Path) -> str:
