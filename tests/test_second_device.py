@@ -9,10 +9,13 @@ from functools import cache, partial
 import pytest
 import rigs
 import torch
+from torch.nn import functional as F
 from torch.testing import assert_close
 
 import vael_lib
+from vael_lib.logic.compiler import clauses_of
 from vael_lib.logic.programs import load_program
+from vael_lib.logic.solver import Solver
 from vael_lib.models.build import MODELS
 
 pytestmark = [pytest.mark.usefixtures("pretend_device"), pytest.mark.xdist_group("second device")]
@@ -57,6 +60,21 @@ def test_a_stopped_run_goes_on_and_ends_as_on_the_cpu(model, bits, tmp_path):
     assert_close(vael_lib.load(run.folder, "cpu").model.state_dict(), plain.model.state_dict())
     scores = {name: value for name, value in plain.metrics.items() if name.startswith("m_")}
     assert scores and {name: run.metrics[name] for name in scores} == pytest.approx(scores)
+    assert list(run.doubts["image"]) == list(plain.doubts["image"])
+
+
+def test_a_backbone_trains_and_is_compared(bits, tmp_path):
+    timm = pytest.importorskip("timm")
+    create = timm.create_model
+    settings = rigs.SETTINGS | {"steps": 2, "encoder": "timm:test_resnet", "encoder_size": 32}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(timm, "create_model", lambda name, pretrained, **rest: create(name, **rest))
+        options = {"profile": "smoke", "settings": settings, "out": tmp_path}
+        table = vael_lib.compare(bits, ["deepproblog"], [0], **options)
+    (folder,) = tmp_path.glob("runs/[!.]*")
+    metrics = vael_lib.load(folder).metrics
+    assert metrics["provenance"]["hardware"].endswith("pretend")
+    assert list(table["m_class"]) == [metrics["m_class"]]
 
 
 class Plain(vael_lib.VAEL):
@@ -150,7 +168,8 @@ CALLS = {
 
 
 def test_no_method_of_run_is_left_out():
-    assert {name for name in vars(vael_lib.Run) if not name.startswith("_")} == set(CALLS)
+    public = {name for name in vars(vael_lib.Run) if not name.startswith("_")}
+    assert public == {*CALLS, "doubts"}  # only a run on the user's data has those
 
 
 @pytest.mark.parametrize("method", CALLS)
@@ -160,6 +179,15 @@ def test_a_method_gives_what_it_gives_on_the_cpu(name, method):
     image = shipped("mnist-vael-plus", "cpu").generate(evidence="sum(7)", n=1)[0]
     assert is_on_the_device(run)
     assert_close(CALLS[method](run, image.to("pretend")), CALLS[method](plain, image))
+
+
+@pytest.mark.parametrize("method", ["generate", "edit", "complete", "read"])
+def test_a_method_answers_in_ink_as_on_the_cpu(method):
+    run, plain = shipped("mnist-vael-plus", AUTO), shipped("mnist-vael-plus", "cpu")
+    digits = F.interpolate(plain.generate(evidence="sum(7)", n=1), scale_factor=2.5)[0]
+    ink, paper = torch.tensor([[0.1, 0.1, 0.6], [0.95, 0.9, 0.8]])[..., None, None]
+    page = paper.lerp(ink, F.pad(digits, (20, 35, 30, 10)))
+    assert_close(CALLS[method](run, page.to("pretend")), CALLS[method](plain, page))
 
 
 def test_an_image_is_continued_under_a_larger_program():
@@ -207,16 +235,11 @@ def test_a_circuit_gives_what_it_gives_on_the_cpu(program):
 
 
 def test_the_solver_draws_and_completes():
-    from vael_lib.logic.compiler import clauses_of
-    from vael_lib.logic.solver import Solver
-
     limits = vael_lib.Limits()
     results = []
     for device in AUTO, "cpu":
-        run, solver = (
-            shipped("mnist-vael-plus", device),
-            Solver(SQUARE, limits, clauses_of(SQUARE, limits)),
-        )
+        run = shipped("mnist-vael-plus", device)
+        solver = Solver(SQUARE, limits, clauses_of(SQUARE, limits))
         board = run.generate(solver, "ok", n=1)[0]
         whole = run.complete(board, "ok", solver, missing=[3])
         results.append([whole, run.edit(board, "ok", solver), run.read([whole], solver).confidence])
