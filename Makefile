@@ -54,6 +54,7 @@ benchmarks: setup  ## rewrites results/benchmarks/
 	$(BIN)/python benchmarks/circuit.py --out results/benchmarks/circuit.json
 	$(BIN)/python benchmarks/step.py
 	$(BIN)/python benchmarks/startup.py --series
+	$(BIN)/python benchmarks/ink.py
 	$(BIN)/python benchmarks/fashion.py
 	$(BIN)/python benchmarks/wrong_labels.py
 
