@@ -15,7 +15,8 @@ def splits(task):
     return task.train, task.val, task.test
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+# The slots of scattered digits are found, so not all their true symbols are known.
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "scattered"])
 def test_the_true_symbols_fit_the_labels(name):
     task = load_task(Profile("quick").config(name, "vael-plus"))
     rules = Rules(Circuit.from_text(task.program), task.classes)
