@@ -156,6 +156,12 @@ def test_a_photographed_board_is_solved_into_the_photograph(model, capsys, tmp_p
     assert Image.open(tmp_path / "read.png").size == photo.shape[:0:-1]
 
 
+@pytest.mark.parametrize("degrees", [-20, 20])
+def test_a_grid_may_be_tilted(model, degrees):
+    page = ruled(PUZZLE).rotate(degrees, Image.Resampling.BICUBIC, fillcolor=CREAM)
+    assert symbols(model, page, "sudoku") == "".join(PUZZLE).replace(".", "_")
+
+
 def test_a_grid_is_any_layout(model):
     program = (
         DIGITS
