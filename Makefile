@@ -53,6 +53,7 @@ benchmarks: setup  ## rewrites results/benchmarks/
 	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python benchmarks/circuit.py --out results/benchmarks/circuit.json
 	$(BIN)/python benchmarks/step.py
+	$(BIN)/python benchmarks/deepproblog_package.py
 	$(BIN)/python benchmarks/startup.py --series
 	$(BIN)/python benchmarks/ink.py
 	$(BIN)/python benchmarks/fashion.py
