@@ -40,7 +40,8 @@ def test_the_shipped_grids_have_their_sizes(task, model, count):
 
 @pytest.mark.parametrize("task", ["mnist", "mario"])
 def test_the_papers_choice_for_vael_is_a_point_of_its_grid(task):
-    grid, chosen = sweeps.shipped_grid(task, "vael"), Profile("paper").config(task, "vael")
+    grid = sweeps.shipped_grid(task, "vael")
+    chosen = Profile("paper").experiment(f"{task}-vael.literal")
     assert {key: getattr(chosen, key) for key in grid} in sweeps.points(grid)
 
 
