@@ -27,6 +27,7 @@ from vael_lib.tasks.task import Task
 
 WORTH_AN_ESTIMATE = 200  # steps in an average run
 TIMING_SECONDS = 0.3  # after which no further step of one size is timed
+SLOW_STEP = 1.5  # seconds, beside which a CPU's warming up does not count
 IN_SERIES = "VAEL_IN_SERIES"  # set where `reproduce` has already said what is reused
 
 
@@ -228,6 +229,8 @@ def time_a_step(job: Job, device: torch.device) -> float:
             trainer.advance()
             next(trainer.model.parameters()).flatten()[0].item()  # waits for the device
             times.append(time.perf_counter() - start)
+            if device.type == "cpu" and times[0] > SLOW_STEP:
+                break
     return min(times, default=0.0)
 
 
