@@ -146,7 +146,9 @@ def figure(total: int = 30) -> None:
     shown = torch.stack(panels)[:, :, top : top + side, left : left + side]
     captions = ["A photograph", f"Read as {reading.labels[0]}", f"Edited to total({total})"]
     sheet = plots.stamped(plots.grid({"": [shown]}, captions), CREDIT)
-    write_atomically(RESULTS.parent.parent / "figures" / "dice.png", plots.render(sheet, "png", 150))
+    write_atomically(
+        RESULTS.parent.parent / "figures" / "dice.png", plots.render(sheet, "png", 150)
+    )
 
 
 if __name__ == "__main__":

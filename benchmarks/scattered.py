@@ -32,14 +32,24 @@ CNN_SECONDS = 180
 Test = Callable[[list[int]], bool]
 ORDERS: dict[str, tuple[str, list[tuple[str, Test]], int]] = {  # program, wishes, scenes for each
     "sum": (sum_program(3), [(f"sum({s})", lambda d, s=s: sum(d) == s) for s in range(28)], 20),
-    "count": (sum_program(5), [(f"count({k})", lambda d, k=k: len(d) == k) for k in range(1, 6)], 100),
-    "rising": (sum_program(3) + RISING, [("rising", lambda d: len(d) == 3 and d[0] < d[1] < d[2])], 500),
+    "count": (
+        sum_program(5),
+        [(f"count({k})", lambda d, k=k: len(d) == k) for k in range(1, 6)],
+        100,
+    ),
+    "rising": (
+        sum_program(3) + RISING,
+        [("rising", lambda d: len(d) == 3 and d[0] < d[1] < d[2])],
+        500,
+    ),
 }
 
 
 @cache
 def judge() -> SceneJudge:
-    train, test = (scenes(split, n, 1, 5).photos(True) for split, n in (("train", 8000), ("test", 500)))
+    train, test = (
+        scenes(split, n, 1, 5).photos(True) for split, n in (("train", 8000), ("test", 500))
+    )
     return SceneJudge("scattered", train, test, classes=11, turns=False)
 
 
@@ -52,11 +62,13 @@ def model_row(model: str, seed: int) -> dict[str, object]:
         row[name] = read_with(run, photos, sum_program(8), terms)
     if run.model.can("paint"):
         row["drawn"] = {
-            name: mean([
-                holds((judge()(picture)[1] - 1).tolist())  # class 0 is none
-                for place, (evidence, holds) in enumerate(wishes)
-                for picture in run.generate(program, evidence, count, seed=place)
-            ])
+            name: mean(
+                [
+                    holds((judge()(picture)[1] - 1).tolist())  # class 0 is none
+                    for place, (evidence, holds) in enumerate(wishes)
+                    for picture in run.generate(program, evidence, count, seed=place)
+                ]
+            )
             for name, (program, wishes, count) in ORDERS.items()
         }
         row["judge_on_real"] = judge().on_real

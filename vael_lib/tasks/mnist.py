@@ -9,7 +9,8 @@ from vael_lib.errors import VaelError
 from vael_lib.randomness import seeded
 from vael_lib.tasks.mnist_source import Digits, load_digits
 from vael_lib.tasks.scorers import unseen
-from vael_lib.tasks.scorers.digits import add, copies, handwriting, regrouped, sudoku
+from vael_lib.tasks.scorers.digits import add, copies, handwriting, regrouped
+from vael_lib.tasks.sudoku import sudoku
 from vael_lib.tasks.task import Split, Task, program
 
 LENGTH = 4  # of each number in long_sum.pl
