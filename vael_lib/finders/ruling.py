@@ -267,6 +267,6 @@ def _middle(cell: np.ndarray) -> np.ndarray:
 def _usual_frame(marks: list[Mark]) -> tuple[float, float, float, float]:
     """Where symbols stand in their cells, as shares of a cell: left, top, right and bottom."""
     inked = [(mark.strength > 0.5).any(1) for mark in marks]
-    spans = [(np.flatnonzero(rows)[[0, -1]] + [0, 1]) / len(rows) for rows in inked]
+    spans = [(np.flatnonzero(rows)[[0, -1]] + [0, 1]) / rows.size for rows in inked]
     top, bottom = np.median(spans, 0) if spans else (0.2, 0.8)
     return 0.15, max(top, 0.12), 0.85, min(bottom, 0.88)

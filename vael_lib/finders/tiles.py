@@ -224,7 +224,8 @@ def lay_out(tiles: Tensor, columns: int) -> Tensor:
 def _grey(pixels: Tensor) -> Tensor:
     if pixels.shape[1] == 1:
         return pixels
-    return sum(share * pixels[:, [n]] for n, share in enumerate(LUMA)).round().byte()
+    red, green, blue = (share * pixels[:, [n]] for n, share in enumerate(LUMA))
+    return (red + green + blue).round().byte()
 
 
 def _level_lines(contrast: Tensor) -> Tensor:

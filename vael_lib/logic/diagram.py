@@ -120,7 +120,7 @@ def _expand(
         steps.append(_Step(children, case_of))
 
     is_true = states[frontiers, 0] > 0  # below the last layer, a state is true or false
-    return steps, is_true.astype(np.int64), frontier_of
+    return steps, is_true.astype(np.int64), np.asarray(frontier_of)
 
 
 def _reduce(

@@ -27,6 +27,7 @@ class Rules(nn.Module):
     slot_of: Tensor  # [groups]
     allowed: Tensor  # [groups, classes]: what the program lets each group show
     rivals: Tensor  # [groups, classes]: the families of those
+    circuit: Circuit
     free_slots: Tensor  # [free]: a slot for each attribute that the program says nothing about
     free: Tensor  # [free, classes]: that attribute's family
 

@@ -6,7 +6,7 @@ import sys
 import tokenize
 from collections.abc import Iterable
 from functools import cache
-from types import FunctionType
+from types import FunctionType, ModuleType
 
 from torch import nn
 
@@ -48,9 +48,10 @@ def patches() -> list[tuple[str, object]]:
     modules = [sys.modules[name] for name in sorted(sys.modules) if name.startswith(MODELS)]
     classes = [c for module in modules for c in vars(module).values() if isinstance(c, type)]
     classes = [kind for kind in dict.fromkeys(classes) if kind.__module__.startswith(MODELS)]
+    owners: list[ModuleType | type] = [*modules, *classes]
     return [
         (f"{owner.__name__}.{name}", member)
-        for owner in (*modules, *classes)
+        for owner in owners
         for name, member in vars(owner).items()
         if isinstance(member, FunctionType) and not name.startswith("__") and not is_library(member)
     ]

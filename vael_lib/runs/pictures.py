@@ -1,6 +1,6 @@
 """From the pictures that a user holds to a run's finder. Only the finder cuts them."""
 
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -92,8 +92,8 @@ def _stacks(images: Any, finder: Finder, most: int) -> Iterator[tuple[Sequence[s
 
 def _each(images: Any) -> Iterator[Picture]:
     """A data set that is only indexed may never raise an IndexError, so its length counts."""
-    if isinstance(images, Sized) and not hasattr(images, "__iter__"):
-        images = map(images.__getitem__, range(len(images)))  # type: ignore[attr-defined]
+    if hasattr(images, "__len__") and not hasattr(images, "__iter__"):
+        images = map(images.__getitem__, range(len(images)))
     for item in images:
         if isinstance(item, dict) and "image" in item:  # as Hugging Face's are
             item = item["image"]

@@ -116,7 +116,9 @@ def resume(run: str | Path, device: str = "auto", limits: Limits | None = None) 
     if config.task in BUILT_IN:
         task = load_task(config, limits)
     elif Path(config.task).is_dir():
-        reading = reading_of(config) | ({"program": spec.program} if config.program else {})
+        reading = reading_of(config)
+        if config.program:
+            reading["program"] = spec.program
         limits = limits or spec.limits
         task = load_folder(config.task, limits, format_1="code" not in data, **reading)
     else:

@@ -44,10 +44,13 @@ def load_folder(
     folder = Path(path).expanduser().resolve()
     if not folder.is_dir():
         raise VaelError(f"{folder} is not a folder. Name the one that holds the images and labels.")
-    if program is None and not (program := folder / "program.pl").is_file():
-        raise VaelError(
-            f"{folder} has no program.pl. Name the program with --program (in Python, program=)."
-        )
+    if program is None:
+        program = folder / "program.pl"
+        if not program.is_file():
+            raise VaelError(
+                f"{folder} has no program.pl. Name the program with --program, or in Python with "
+                "program=."
+            )
     scene = Scene(program, limits)
     if format_1:
         scene = Scene(scene.circuit, slots=Slots.in_a_row(len(scene.groups)))

@@ -89,8 +89,8 @@ def _from_tables(tree: Tree) -> Found:
             for cell, corners, name in _table_rows(table):
                 pictures[_picture(tree, cell, file)].append((corners, name))
             for picture, rows in pictures.items():
-                corners, names = zip(*rows, strict=True)
-                yield picture, Boxes(np.array(corners), names, source=str(file))
+                places, names = zip(*rows, strict=True)
+                yield picture, Boxes(np.array(places), names, source=str(file))
 
 
 def _table_rows(table: Table) -> list[tuple[str, list[float], str]]:

@@ -140,9 +140,9 @@ class Items:
         name = "the test set" if start else "the data set"
         cells = Table(name, [], problems=report.problems)
         for number, record in records.items():
-            row = {str(k): cell_text(v) for k, v in record.items() if k not in (CONCEPTS, BOXES)}
-            cells.columns += [column for column in row if column not in cells.columns]
-            cells.rows[number] = {column: cell for column, cell in row.items() if cell}
+            texts = {str(k): cell_text(v) for k, v in record.items() if k not in (CONCEPTS, BOXES)}
+            cells.columns += [column for column in texts if column not in cells.columns]
+            cells.rows[number] = {column: cell for column, cell in texts.items() if cell}
         _with_names(cells, source.items, start, scene)
         rows = rows_of(cells, scene, (), self.label_column, dict.fromkeys(records, source.split))
         symbols = symbol_cells(source.symbols, count, scene, "symbols")

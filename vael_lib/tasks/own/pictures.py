@@ -287,7 +287,8 @@ class WholePictures(Pictures):
         return self.shown.keys() & rows
 
     def fields(self, terms: list[str], train: Part, val: Part, test: Part) -> dict[str, Any]:
-        return loose.loose_fields(self.scene, terms, *map(self._photos, (train, val, test)))
+        photos = self._photos(train), self._photos(val), self._photos(test)
+        return loose.loose_fields(self.scene, terms, *photos)
 
     def _photos(self, part: Part) -> loose.Photos:
         boxes: list[Tensor | None] = [None] * len(part.rows)
