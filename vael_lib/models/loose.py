@@ -8,14 +8,16 @@ from torch import Tensor, nn
 from vael_lib.config import Config
 from vael_lib.logic.circuit import EvidenceLike
 from vael_lib.logic.solver import Solver
+from vael_lib.models.networks import Network
+from vael_lib.models.relief import Reader, ReaderAndStyle
 from vael_lib.models.rules import Rules
 from vael_lib.models.spec import Spec, filled
+from vael_lib.models.stencils import Stencils
 from vael_lib.models.views import PerSlot
 
 NEVER = -1e6  # the logit of a class that a slot cannot show
 BLACK = -30.0  # a pixel's logit
 UNSEEN = 1e-4  # the weight of a count that no training picture had, for each step away from one
-INVERTED = 0.25  # the share of recoloured tiles that become their negative
 
 
 def pinned(logits: Tensor, present: Tensor, empty: tuple[int, ...]) -> Tensor:
@@ -30,23 +32,46 @@ class LooseSlots(PerSlot):
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
         assert spec.loose is not None
-        self.loose = spec.loose
+        self.loose, self.by_relief = spec.loose, False
+
+    def make_encoder(self, outputs: int, own: nn.Module | None) -> Network:
+        """Where colours do not matter, the kit's encoders of symbols and of codes use a relief."""
+        config, codes = self.config, 2 * (self.config.z_sym + self.config.z)
+        ours = own is None and not config.encoder and outputs in (self.facts, codes)
+        self.by_relief = ours and "colours" in self.loose.same_under
+        if not self.by_relief:
+            return super().make_encoder(outputs, own)
+        if outputs == codes:
+            return Network(config, [ReaderAndStyle(config, self.shape, self.loose.same_under)])
+        return Network(config, [Reader(config, self.shape, self.loose.same_under, outputs)])
+
+    def make_decoder(self, inputs: int, own: nn.Module | None) -> Network:
+        """Stencils go with a relief, unless an object has several attributes to show."""
+        ours = own is None and inputs == self.config.z + self.facts
+        if not (ours and self.by_relief) or self.spec.map.has_attributes:
+            return super().make_decoder(inputs, own)
+        stencils = Stencils(self.config.z, self.facts, self.shape, self.loose.same_under)
+        return Network(self.config, [stencils])
 
     def encode(self, encoder: nn.Module, images: Tensor) -> Tensor:
         present = filled(images)
         rows = _rows(present)
-        outputs = super().encode(encoder, self.split(images)[rows, None])[:, 0]
+        outputs = super().encode(encoder, self.split(images)[_padded(rows), None])[: len(rows), 0]
         every = outputs.new_zeros(present.numel(), outputs.shape[1]).index_copy(0, rows, outputs)
         return self.merge(every, len(images)) * present[..., None]
 
     def logits(self, outputs: Tensor, images: Tensor) -> Tensor:
         return pinned(outputs, filled(images), self.spec.empty)
 
+    def for_decoder(self, logits: Tensor) -> Tensor:
+        """The pixel error is mostly one of colour, which must not shape a relief's symbols."""
+        return logits.detach() if self.by_relief else logits
+
     def decode(self, decoder: nn.Module, codes: Tensor) -> Tensor:
         world = codes[..., -self.facts :]
         present = (world * _mask(self.spec.empty, world)).sum(2) < 0.5
         rows = _rows(present)
-        drawn = decoder(codes.flatten(0, 1)[rows])
+        drawn = decoder(codes.flatten(0, 1)[_padded(rows)])[: len(rows)]
         drawn = torch.where(present.flatten()[rows, None, None, None], drawn, BLACK)
         every = drawn.new_full((present.numel(), *self.shape), BLACK)
         return self.merge(every.index_copy_(0, rows, drawn), len(codes))
@@ -67,14 +92,16 @@ class LooseSlots(PerSlot):
         rows = filled(images).flatten().nonzero().flatten()
         if not len(rows):
             return images
-        tiles = super().vary(self.split(images)[rows, None])[:, 0]
+        tiles = self.split(images)[rows]
+        if not self.by_relief:
+            tiles = super().vary(tiles[:, None])[:, 0]
         if "turns" in self.loose.same_under:  # the finder has set them straight
             tiles = _sometimes(tiles, tiles.rot90(1, (2, 3)), 0.5)
             tiles = _sometimes(tiles, tiles.flip(2, 3), 0.5)
         if "mirrors" in self.loose.same_under:
             tiles = _sometimes(tiles, tiles.flip(3), 0.5)
         if "colours" in self.loose.same_under:
-            tiles = _sometimes(tiles, _recoloured(tiles), 0.7)
+            tiles = _sometimes(tiles, _recoloured(tiles), 0.2)
         return self.merge(self.split(images).index_copy(0, rows, tiles), len(images))
 
     def imagine(self, rules: Rules, logits: Tensor, evidence: EvidenceLike) -> Tensor:
@@ -118,6 +145,11 @@ def _rows(present: Tensor) -> Tensor:
     return torch.cat([rows, (~present).flatten().nonzero().flatten()])[:2]
 
 
+def _padded(rows: Tensor) -> Tensor:
+    """With some rows again, since convolutions are prepared anew for each size of batch."""
+    return rows[torch.arange(len(rows) + -len(rows) % 8, device=rows.device) % len(rows)]
+
+
 def _sometimes(tiles: Tensor, changed: Tensor, share: float) -> Tensor:
     chosen = torch.rand(len(tiles), 1, 1, 1, device=tiles.device) < share
     return torch.where(chosen, changed, tiles)
@@ -131,5 +163,4 @@ def _recoloured(tiles: Tensor) -> Tensor:
     mixing = torch.eye(channels, device=device)[order] + noise - noise.mean(2, keepdim=True)
     mixed = torch.einsum("boc,bchw->bohw", mixing, tiles).clamp(0.01, 0.99)  # greys stay grey
     gamma = (torch.rand(count, 1, 1, 1, device=device) - 0.5).exp()
-    lit = (mixed.log() * gamma).exp()
-    return _sometimes(lit, 1 - lit, INVERTED)
+    return (mixed.log() * gamma).exp()

@@ -12,7 +12,6 @@ from vael_lib.config import Config
 from vael_lib.errors import VaelError
 from vael_lib.logic.circuit import Circuit, Evidence, EvidenceLike
 from vael_lib.logic.solver import Solver
-from vael_lib.models import networks
 from vael_lib.models.elbo import DONE, Stage
 from vael_lib.models.loose import LooseSlots
 from vael_lib.models.networks import Network
@@ -92,13 +91,11 @@ class Model(nn.Module):
 
     def make_encoder(self, outputs: int) -> Network:
         """The encoder that the settings or the user gave: one view -> [outputs]."""
-        own = self.unmade.pop("encoder", None)
-        return networks.encoder(self.config, self.view.shape, outputs, own)
+        return self.view.make_encoder(outputs, self.unmade.pop("encoder", None))
 
     def make_decoder(self, inputs: int) -> Network:
         """Likewise the decoder: [inputs] -> one view's pixel logits."""
-        own = self.unmade.pop("decoder", None)
-        return networks.decoder(self.config, self.view.shape, inputs, own)
+        return self.view.make_decoder(inputs, self.unmade.pop("decoder", None))
 
     def make_rules(self) -> Rules:
         """The task's program, compiled. Keep it as `self.rules`."""

@@ -52,7 +52,8 @@ class VAEL(Model):
         logits = self.view.logits(self.mlp(z_sym), images)
         # Eq. 10 draws the world given the label, and Algorithm 1 without it.
         given = label if config.world_given_label else self.constraint()
-        world = rules.sample(logits, given, config.temperature)  # Gumbel-Softmax, Eq. 14
+        # Gumbel-Softmax, Eq. 14
+        world = rules.sample(self.view.for_decoder(logits), given, config.temperature)
         z = F.dropout(self.view.style(z, stage), config.z_dropout, self.training)
         pixels = self.decode(z, world)
 

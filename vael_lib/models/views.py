@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from vael_lib.config import Config
 from vael_lib.errors import VaelError
 from vael_lib.logic.circuit import EvidenceLike
-from vael_lib.models import plus
+from vael_lib.models import networks, plus
 from vael_lib.models.elbo import Stage
 from vael_lib.models.rules import Rules
 from vael_lib.models.slots import cut, join
@@ -35,6 +35,14 @@ class View:
         """The inverse of `split`, for a batch of so many images."""
         raise NotImplementedError
 
+    def make_encoder(self, outputs: int, own: nn.Module | None) -> networks.Network:
+        """One view -> [outputs]. `own` is the user's module, if there is one."""
+        return networks.encoder(self.config, self.shape, outputs, own)
+
+    def make_decoder(self, inputs: int, own: nn.Module | None) -> networks.Network:
+        """[inputs] -> one view's pixel logits."""
+        return networks.decoder(self.config, self.shape, inputs, own)
+
     def encode(self, encoder: nn.Module, images: Tensor) -> Tensor:
         """[B, slots, C, H, W] -> [B, views, outputs]."""
         if images.shape[2:] != self.spec.tile:
@@ -47,6 +55,10 @@ class View:
     def logits(self, outputs: Tensor, images: Tensor) -> Tensor:
         """A network's outputs for the images, [B, views, facts] -> [B, slots, classes]."""
         return outputs.view(len(outputs), -1, len(self.spec.classes))
+
+    def for_decoder(self, logits: Tensor) -> Tensor:
+        """The logits that training draws the decoder's world from."""
+        return logits
 
     def decode(self, decoder: nn.Module, codes: Tensor) -> Tensor:
         """[B, views, inputs] -> pixel logits [B, slots, C, H, W]."""

@@ -97,6 +97,7 @@ class Profile:
         sections = ["folder", "attributes"] if task.spec.map.has_attributes else ["folder"]
         if task.loose:
             sections += ["loose", "crowded"] if task.loose.mean_count > CROWD else ["loose"]
+            sections += ["any-colour"] if "colours" in task.loose.same_under else []
         elif task.spec.tile[0] > 1 and not task.spec.map.has_attributes:
             sections.append("colour")
         teaches = len(task.taught) and "taught_per_batch" not in model.ignores
@@ -254,6 +255,7 @@ def _checked(own: dict[str, Any], path: Path) -> Tables:
             "attributes",
             "colour",
             "crowded",
+            "any-colour",
             *BUILT_IN,
             *(f for own in families for f in own),
         }
