@@ -1,7 +1,8 @@
 """Nell Byler's photographs of dice: 200 totals, boxes for 20 of them, and no face.
 
 Set VAEL_DICE_DIR to the folder that docs/objects.md describes. Name the rows to measure, such as
-vael-plus:0, deepproblog:0 or cnn. With none, it does all. The row `figure` draws figures/dice.png.
+vael-plus:0, deepproblog:0 or cnn. With none, it does all. `ship` puts the first seed into the
+package, and `figure` draws figures/dice.png with it.
 """
 
 import os
@@ -18,16 +19,18 @@ from torch.nn import functional as F
 
 import vael_lib
 from vael_lib.files import checksum, out_dir, write_atomically
+from vael_lib.runs.run import PRETRAINED
+from vael_lib.runs.run_folder import write_small_copy
 from vael_lib.study import plots
 from vael_lib.tasks.images import as_pixels
 from vael_lib.tasks.own.loose import Photos, match
 from vael_lib.tasks.task import program
 
-ROWS = ["vael-plus:0", "vael-plus:1", "vael-plus:2", "deepproblog:0", "cnn", "figure"]
+ROWS = ["vael-plus:0", "deepproblog:0", "cnn", "ship", "figure"]
 CORNERS = ["xmin", "ymin", "xmax", "ymax"]
 BOXED = 10  # every tenth training photograph, by name
-CNN_SECONDS, CNN_SIDE = 180, 320
-DRAWN = 100  # scenes
+CNN_SECONDS, CNN_SIDE = 90, 320
+DRAWN = 50  # scenes
 CREDIT = "Photograph: Nell Byler (BSD 3-Clause licence), github.com/nell-byler/dice_detection"
 
 
@@ -133,6 +136,11 @@ def cnn_row() -> dict[str, object]:
     return {"cpu_seconds": CNN_SECONDS, "test": scores}
 
 
+def ship() -> None:
+    run = vael_lib.train(folder(), "vael-plus", profile="quick", seed=0, device="cpu")
+    write_small_copy(run.folder, PRETRAINED / "dice-vael-plus", run.config.changed(task="dice"))
+
+
 def figure(total: int = 30) -> None:
     """The first test photograph with seven dice, read and changed by the shipped model."""
     test, run = photos("test"), vael_lib.load("dice-vael-plus", "cpu")
@@ -157,6 +165,8 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     for wanted in sys.argv[1:] or ROWS:
         match wanted.split(":"):
+            case ["ship"]:
+                ship()
             case ["figure"]:
                 figure()
             case ["cnn"]:

@@ -27,7 +27,7 @@ RISING = """
 rising :- digit(0, A), digit(1, B), digit(2, C), A \\= none, B \\= none, C \\= none, A < B, B < C.
 query(rising).
 """
-CNN_SECONDS = 180
+CNN_SECONDS = 90
 
 Test = Callable[[list[int]], bool]
 ORDERS: dict[str, tuple[str, list[tuple[str, Test]], int]] = {  # program, wishes, scenes for each
@@ -48,7 +48,7 @@ ORDERS: dict[str, tuple[str, list[tuple[str, Test]], int]] = {  # program, wishe
 @cache
 def judge() -> SceneJudge:
     train, test = (
-        scenes(split, n, 1, 5).photos(True) for split, n in (("train", 8000), ("test", 500))
+        scenes(split, n, 1, 5).photos(True) for split, n in (("train", 4000), ("test", 500))
     )
     return SceneJudge("scattered", train, test, classes=11, turns=False)
 
@@ -93,7 +93,7 @@ def cnn_row() -> dict[str, object]:
 def scale_row() -> dict[str, object]:
     """Finding the objects of a data set, and of one ten times its size, each in a new process."""
     row: dict[str, object] = {"hardware": provenance(torch.device("cpu"))["hardware"]}
-    for count in 5_000, 50_000:
+    for count in 2_000, 20_000:
         command = [sys.executable, __file__, f"find:{count}"]
         seconds, megabytes = subprocess.check_output(command, text=True).split()
         row[str(count)] = {"cpu_seconds": float(seconds), "added_megabytes": int(megabytes)}

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from vael_lib.config import Config
-from vael_lib.finders.spots import square
 from vael_lib.models import networks, plus
 from vael_lib.models.spec import Shape
 
@@ -44,10 +43,16 @@ def posed(tiles: Tensor, same_under: tuple[str, ...]) -> Tensor:
     return torch.stack(poses)
 
 
+def places(side: int) -> Tensor:
+    """Where a tile's columns lie, from -1/2 to 1/2."""
+    return (torch.arange(side) + 0.5) / side - 0.5
+
+
 def diagonal(like: Tensor) -> Tensor:
     """A pattern [H, W] that is positive along one diagonal of a tile's middle."""
-    points = square(like.shape[-1]).to(like.device)
-    return points.prod(2) * (-30 * points.square().sum(2)).exp()
+    line = places(like.shape[-1]).to(like.device)
+    wave = line * (-30 * line.square()).exp()
+    return wave[:, None] * wave
 
 
 def lean(seen: Tensor) -> Tensor:

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vael_lib.finders.spots import square
-from vael_lib.models.relief import diagonal, lean, posed
+from vael_lib.models.relief import diagonal, lean, places, posed
 from vael_lib.models.spec import Shape
 
 RADII = 0.38, 0.3  # of the discs that the stencils which all classes share begin as, in sides
@@ -24,7 +23,8 @@ class Stencils(nn.Module):
         super().__init__()
         self.z, self.tile, self.same_under = z, tile, same_under
         radii = torch.tensor([*RADII, *[RADII[-1]] * classes])[:, None, None]
-        discs = (30 * (radii - square(tile[1]).norm(dim=2))).clamp(-6, 3)
+        line = places(tile[1])
+        discs = (30 * (radii - line.hypot(line[:, None]))).clamp(-6, 3)
         discs[len(RADII) :].clamp_(max=-2)
         # Flat, since an optimiser treats a matrix as a layer
         self.weights = nn.Parameter((discs + 0.3 * torch.randn_like(discs)).flatten() / PACE)

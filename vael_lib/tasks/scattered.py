@@ -87,11 +87,11 @@ def sum_program(slots: int) -> str:
 def digit_sums(fraction: float) -> Task:
     """The finder gets no box. Those of validation and testing serve the scores."""
     scene, labels = Scene(program("scattered")), [f"sum({total})" for total in range(9 * MOST + 1)]
-    parts = [
+    train, val, test = [
         scenes(split, max(40, round(fraction * size))).photos(boxed=split != "train")
         for split, size in zip(("train", "val", "test"), SIZES, strict=True)
     ]
-    fields = loose_fields(scene, labels, *parts, effort=min(1.0, 4 * fraction))
+    fields = loose_fields(scene, labels, train, val, test, effort=min(1.0, 4 * fraction))
     fields["judge_data"] = with_none(fields["val"], scene), with_none(fields["test"], scene)
     return Task(
         name="scattered",

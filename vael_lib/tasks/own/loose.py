@@ -80,7 +80,7 @@ def loose_fields(
 
     usable = _usable(scene, terms, splits["train"], train.names)
     shown = torch.linspace(0, len(usable) - 1, PREVIEWS).long().unique().tolist()
-    previews = [(_pixels(train, n, finder).clone(), terms[train.labels[n]]) for n in shown]
+    previews = [(_pixels(train, n, finder).clone(), terms[int(train.labels[n])]) for n in shown]
     splits["train"] = kept = replace(splits["train"][usable], previews=previews)
     taught = torch.zeros_like(usable) if train.taught is None else train.taught
     return splits | {
@@ -113,7 +113,7 @@ def finder_for(train: Photos, turns: bool, effort: float = 1) -> ObjectFinder:
             finder = teaching.teach(train.read, train.boxes, turns, steps)
         return finder.state | {"cpu_seconds": torch.tensor(time.process_time() - began)}
 
-    boxes = ["" if own is None else own for own in train.boxes]
+    boxes: list[Tensor | str] = ["" if own is None else own for own in train.boxes]
     code = map(inspect.getsource, (blobs, centres, spots, teaching, collage.Habits))
     key = checksum([train.digest, f"{turns} {steps}", *boxes, *code])
     return ObjectFinder(dict(cached(f"finder-{key[:16]}", build)))
@@ -123,7 +123,8 @@ def finds_in(photos: Photos, finder: ObjectFinder, slots: int) -> dict[str, Tens
     """How many objects each picture shows, and the tiles and spots of the surest that fit."""
 
     def build() -> dict[str, Tensor]:
-        began, counts, cuts, size = time.process_time(), [], [], 0
+        counts: list[int] = []
+        began, cuts, size = time.process_time(), [], 0
         with threads(1):
             for first, batch in _batches(photos, finder):
                 located = finder.locate(batch, photos.names[first])
