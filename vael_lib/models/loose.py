@@ -50,6 +50,7 @@ class LooseSlots(PerSlot):
         ours = own is None and inputs == self.config.z + self.facts
         if not (ours and self.by_relief) or self.spec.map.has_attributes:
             return super().make_decoder(inputs, own)
+        self.pure_style = True
         stencils = Stencils(self.config.z, self.facts, self.shape, self.loose.same_under)
         return Network(self.config, [stencils])
 

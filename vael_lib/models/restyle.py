@@ -30,7 +30,7 @@ def imitate(
     z = repeated(z, model.view.count(rules.slots)).expand(len(world), -1, -1)
     if model.view.one_style:
         return model.decode(z, world).sigmoid()
-    seen = repeated(seen, rules.slots)
+    seen = symbols if model.view.pure_style else repeated(seen, rules.slots)
     if share < 1 and isinstance(model.prior, MixturePrior):
         z = torch.lerp(model.prior.centre(seen), z, share)
     return legible(

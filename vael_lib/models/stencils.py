@@ -13,6 +13,9 @@ from vael_lib.models.spec import Shape
 
 RADII = 0.38, 0.3  # of the discs that the stencils which all classes share begin as, in sides
 PACE = 10  # a stencil's logits over its weights, so that they learn as quickly as the networks
+PLAIN = (
+    0.35  # the contrast that a drawn symbol is raised to, since squared errors favour faint ones
+)
 PLAY = 0.22  # the most that `z` may stretch a stencil, or shift it in half sides
 
 
@@ -45,7 +48,10 @@ class Stencils(nn.Module):
 
         picture, *paints = colours.sigmoid().view(len(z), -1, self.tile[0], 1, 1).unbind(1)
         for paint, cover in zip(paints, covers.split(1, 1), strict=True):
-            picture = picture + cover * (paint - picture)
+            change = paint - picture
+            if paint is paints[-1] and not self.training:
+                change = change * (PLAIN / change.abs().amax(1, keepdim=True)).clamp(1, 4)
+            picture = picture + cover * change
         return picture.logit(1e-4)
 
 

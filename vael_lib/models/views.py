@@ -17,6 +17,7 @@ class View:
 
     any_slots: bool  # whether a program may have another number of slots than training had
     one_style: bool  # whether all the slots of a generated image share one `z`
+    pure_style = False  # whether a `z` suits every symbol as it is
     shape: Shape  # of one view
     facts: int  # in one view: its slots times the classes
 
