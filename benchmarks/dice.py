@@ -141,7 +141,7 @@ def ship() -> None:
     write_small_copy(run.folder, PRETRAINED / "dice-vael-plus", run.config.changed(task="dice"))
 
 
-def figure(total: int = 30) -> None:
+def figure(total: int = 20) -> None:
     """The first test photograph with seven dice, read and changed by the shipped model."""
     test, run = photos("test"), vael_lib.load("dice-vael-plus", "cpu")
     pixels = test.read([len(boxes) for boxes in test.boxes].index(7))
