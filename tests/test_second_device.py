@@ -8,11 +8,13 @@ from functools import cache, partial
 
 import pytest
 import rigs
+import test_loose_objects as coins
 import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
 import vael_lib
+from vael_lib.finders import centres
 from vael_lib.logic.compiler import clauses_of
 from vael_lib.logic.programs import load_program
 from vael_lib.logic.solver import Solver
@@ -75,6 +77,21 @@ def test_a_backbone_trains_and_is_compared(bits, tmp_path):
     metrics = vael_lib.load(folder).metrics
     assert metrics["provenance"]["hardware"].endswith("pretend")
     assert list(table["m_class"]) == [metrics["m_class"]]
+
+
+def test_loose_objects_are_learned_read_drawn_and_edited(tmp_path):
+    rules = coins.PROGRAM + "\nsame_under(mirrors). same_under(colours)."
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(centres, "STEPS", 100)
+        task = vael_lib.Task.from_arrays(*coins.data(coins.scatter(100, 0)), rules)
+    run, image = train(task, "vael-plus", tmp_path), coins.picture(*coins.THREE)
+    results = []
+    for each in run, vael_lib.load(run.folder, "cpu"):
+        drawn = each.generate(evidence="total(3)", n=2), each.generate(n=1, like=image)
+        edited = each.edit(image, "total(3)"), each.edit(image, "total(6)")
+        results.append([*drawn, *edited, what_was_read(each.read([image]), image)])
+    assert is_on_the_device(run)
+    assert_close(*results)
 
 
 class Plain(vael_lib.VAEL):
