@@ -29,7 +29,7 @@ from vael_lib.tasks.task import program
 ROWS = ["vael-plus:0", "deepproblog:0", "cnn", "ship", "figure"]
 CORNERS = ["xmin", "ymin", "xmax", "ymax"]
 BOXED = 10  # every tenth training photograph, by name
-CNN_SECONDS, CNN_SIDE = 90, 320
+CNN_SECONDS, CNN_SIDE = 60, 320
 DRAWN = 50  # scenes
 CREDIT = "Photograph: Nell Byler (BSD 3-Clause licence), github.com/nell-byler/dice_detection"
 

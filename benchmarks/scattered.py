@@ -27,7 +27,7 @@ RISING = """
 rising :- digit(0, A), digit(1, B), digit(2, C), A \\= none, B \\= none, C \\= none, A < B, B < C.
 query(rising).
 """
-CNN_SECONDS = 90
+CNN_SECONDS = 60
 
 Test = Callable[[list[int]], bool]
 ORDERS: dict[str, tuple[str, list[tuple[str, Test]], int]] = {  # program, wishes, scenes for each
