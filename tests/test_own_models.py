@@ -258,4 +258,5 @@ def test_learned_probabilities_are_undecayed_reported_and_kept(bits, options, tm
     run = vael_lib.train(task, "vael-plus", **options)
     learned = run.metrics["learned_probabilities"]
     assert learned["unused"] == pytest.approx(0.02, abs=0.002)  # decay would take it past 0.2
-    assert torch.allclose(run.read(images, text).probabilities, run.read(images).probabilities)
+    passed, stored = run.read(images, text).probabilities, run.read(images).probabilities
+    assert passed.to_numpy() == pytest.approx(stored.to_numpy(), abs=1e-6)

@@ -20,7 +20,7 @@ NAMES = {"task", "profile", "full_data_only", "program", "image_column", "label_
 NAMES |= {"skip_bad_rows"}
 MODELS = "vael_lib.models."
 # The `code_key` of code that trains every released recipe to the same bits as the releases did.
-RELEASED_CODE = "unset"
+RELEASED_CODE = "c3b6829dcc93"
 METRICS_EDITION = "3"  # a new one scores the weights of earlier runs again, in new folders
 
 
@@ -29,7 +29,7 @@ def training_key(config: Config, task: Task, *networks: nn.Module | None) -> str
     settings = config.model_dump(exclude_defaults=True, exclude=NAMES | AFTER_TRAINING)
     data = task.checksum, str(task.constraint), str(task.open_labels)
     own = [*map(_own, networks), *map(fingerprint, patches())]
-    if RELEASED_CODE not in (code_key(), "unset"):
+    if code_key() != RELEASED_CODE:
         own.append(code_key())
     return checksum([json.dumps(settings, sort_keys=True), *data, *own])[:12]
 
