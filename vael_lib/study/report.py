@@ -237,7 +237,7 @@ def published(results: pd.DataFrame) -> dict[str, str]:
             among(full, ["shapes-*", "coloured-digits-*"]),
         ),
         "ablation": (listing(*scores[:3], "recall"), among(full, ["*.short*"])),
-        "calibration": (calibration, among(full, CALIBRATION)),
+        "calibration": (calibration, among(full, CALIBRATION).dropna(subset="concept_ece")),
         "rehearsed_digits": (
             listing(*scores[:2], CONCEPTS[1], "steps", "cpu_seconds"),
             among(rehearsal, ["mnist-vael", "mnist-vael.*", "mnist-ccvae*", *sizes]),
