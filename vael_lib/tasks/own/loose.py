@@ -114,7 +114,8 @@ def finder_for(train: Photos, turns: bool, effort: float = 1) -> ObjectFinder:
         return finder.state | {"cpu_seconds": torch.tensor(time.process_time() - began)}
 
     boxes: list[Tensor | str] = ["" if own is None else own for own in train.boxes]
-    code = map(inspect.getsource, (blobs, centres, spots, teaching, collage.Habits))
+    code = [inspect.getsource(module) for module in (blobs, centres, spots, teaching)]
+    code.append(inspect.getsource(collage.Habits))
     key = checksum([train.digest, f"{turns} {steps}", *boxes, *code])
     return ObjectFinder(dict(cached(f"finder-{key[:16]}", build)))
 
