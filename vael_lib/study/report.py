@@ -224,6 +224,7 @@ def published(results: pd.DataFrame) -> dict[str, str]:
 
     sizes = [f"mnist3-{model}{n}" for model in MODELS for n in (".n10", ".n100", ".n1000", "")]
     scores = "m_class", "m_gen", *CONCEPTS
+    calibrated = full[full.reindex(columns=["concept_ece"])["concept_ece"].notna()]
     tables = {
         "digest": (digest, among(full, DIGITS)),
         "headline": (headline, among(full, [*DIGITS, *BASELINES, *HEADLINE, "mario-held-out-*"])),
@@ -237,7 +238,7 @@ def published(results: pd.DataFrame) -> dict[str, str]:
             among(full, ["shapes-*", "coloured-digits-*"]),
         ),
         "ablation": (listing(*scores[:3], "recall"), among(full, ["*.short*"])),
-        "calibration": (calibration, among(full, CALIBRATION).dropna(subset="concept_ece")),
+        "calibration": (calibration, among(calibrated, CALIBRATION)),
         "rehearsed_digits": (
             listing(*scores[:2], CONCEPTS[1], "steps", "cpu_seconds"),
             among(rehearsal, ["mnist-vael", "mnist-vael.*", "mnist-ccvae*", *sizes]),
