@@ -26,7 +26,7 @@ from vael_lib.tasks.images import as_pixels
 from vael_lib.tasks.own.loose import Photos, match
 from vael_lib.tasks.task import program
 
-ROWS = ["vael-plus:0", "deepproblog:0", "cnn", "ship", "figure"]
+ROWS = ["vael-plus:0", "vael-plus:1", "vael-plus:2", "deepproblog:0", "cnn", "ship", "figure"]
 CORNERS = ["xmin", "ymin", "xmax", "ymax"]
 BOXED = 10  # every tenth training photograph, by name
 CNN_SECONDS, CNN_SIDE = 60, 320

@@ -21,7 +21,7 @@ from vael_lib.tasks import scattered
 from vael_lib.tasks.own.loose import finder_for, finds_in
 from vael_lib.tasks.scattered import scenes, sum_program
 
-ROWS = ["vael-plus:0", "deepproblog:0", "cnn", "scale"]
+ROWS = ["vael-plus:0", "vael-plus:1", "vael-plus:2", "deepproblog:0", "cnn", "scale"]
 TESTS = {"1 to 3": (3000, 1, 3), "4": (2000, 4, 4), "5": (2000, 5, 5)}  # scenes, least, most
 RISING = """
 rising :- digit(0, A), digit(1, B), digit(2, C), A \\= none, B \\= none, C \\= none, A < B, B < C.

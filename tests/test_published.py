@@ -94,3 +94,21 @@ def test_the_garments_table_is_that_of_the_benchmark():
     for title, name in ("The defaults", "defaults"), ("Plain", "plain"):
         assert f"| {title} | {scores} | {{cpu_seconds:.0f}} |".format(**rows[name]) in page
     assert "| {real_recall:.3f} | {real_sharpness:.3f} |".format(**rows["defaults"]) in page
+
+
+def test_the_tables_of_loose_objects_are_those_of_the_benchmarks():
+    page = (ROOT / "docs" / "objects.md").read_text(encoding="utf-8")
+    cells = {
+        "scattered": "{1 to 3[labels]:.3f} | {4_[labels]:.3f} | {5_[labels]:.3f} |",
+        "dice": "{test[found_and_read]:.3f} | {test[labels]:.2f} |",
+    }
+    for benchmark, scores in cells.items():
+        rows = json.loads((ROOT / "results" / "benchmarks" / f"{benchmark}.json").read_text())
+        runs = {name.replace(":", ", seed "): row for name, row in rows.items() if ":" in name}
+        assert len(runs) == 4
+        for name, row in runs.items():
+            row |= {f"{key}_": value for key, value in row.items()}  # a number names no field
+            line = f"| {name} | {row['cpu_seconds']} | {scores.format(**row)}"
+            if "edited" in row:
+                line += f" {row['edited']['faces']:.2f} | {row['drawn']['faces']:.2f} |"
+            assert line in page

@@ -60,6 +60,13 @@ def test_the_figures_of_the_first_seed_come_before_any_second_seed(options, even
     assert events[3:] == [("ccvae", 1), ("04", ""), ("vael", 1), ("10", "")]
 
 
+def test_a_run_whose_cost_is_measured_starts_first(options, events):
+    profile = options[1]
+    profile.write_text('alone = ["mnist3-vael.n10"]' + PROFILE)
+    assert rigs.vael("reproduce", *options, "--seeds=0") == 0
+    assert events == [("vael", 0), ("ccvae", 0), ("04", [0]), ("10", [0])]
+
+
 def test_a_sitting_stops_in_time_and_the_next_goes_on(
     options, events, tmp_path, monkeypatch, capsys
 ):

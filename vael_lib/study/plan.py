@@ -26,12 +26,18 @@ class Plan:
             self.wanted = {path: study.configs(*study.experiments(path.name[:2])) for path in paths}
         self.names = {c: names[0] for own in self.wanted.values() for c, names in own.items()}
         seeds = list(dict.fromkeys([*study.seeds, *(config.seed for config in self.names)]))
-        configs = sorted(self.names, key=lambda config: seeds.index(config.seed))
+        alone = [
+            config
+            for config, name in self.names.items()
+            if name in study.profile.tables.alone and config.seed == study.seeds[0]
+        ]
+        # Those go first: later, each would wait for the GPU to empty, and hold up the others.
+        configs = sorted(self.names, key=lambda c: (seeds.index(c.seed), c not in alone))
         self.jobs = jobs_for(configs, study.out, study.fresh)
         for config, job in self.jobs.items():
             if isinstance(job, Job):
                 job.until = until
-                job.alone = self.names[config] in study.profile.tables.alone and self._first(job)
+                job.alone = config in alone
 
     def launch(self, earlier: Launch | None = None) -> Launch:
         """What is left to do now. It takes over the timings of an `earlier` launch."""
