@@ -92,7 +92,9 @@ def test_a_subclass_resumes_keeps_its_term_and_opens_only_with_its_class(
     assert steps == list(range(9))
     assert run.config.model == "Mine"
     assert run.history["doubt"].between(0.01, 0.5).all()
-    assert "doubt (training)" in [axes.get_title() for axes in plots.learning_curves(run).axes]
+    titles = [axes.get_title() for axes in plots.learning_curves(run).axes]
+    assert "doubt (training)" in titles
+    assert "symbols" in run.history and "symbols (training)" not in titles
     with pytest.raises(VaelError, match="model=Mine"):
         vael_lib.load(run.folder).generate()
     again = vael_lib.load(run.folder, model=defined())

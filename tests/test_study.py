@@ -53,6 +53,14 @@ def test_an_own_profile_extends_a_shipped_one(encoding, mine):
     assert Profile(profile.name).tables == profile.tables
 
 
+def test_more_seeds_are_inherited_unless_a_profile_names_its_own(mine):
+    mine.write_text('extends = "full"')
+    assert Profile(mine).seeds_of("mnist-vael") == list(range(15))
+    assert Profile(mine).seeds_of("mnist-ccvae") == list(range(5))
+    mine.write_text('extends = "full"\nseeds = [7]')
+    assert Profile(mine).seeds_of("mnist-vael") == [7]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -199,12 +199,13 @@ def _caption(model: Model, world: Tensor, letters: int) -> str:
 def learning_curves(*runs: Run) -> Figure:
     """Training terms and the validation accuracy, against the step.
 
-    The kit's models show their two main terms, and a model of your own shows all of its terms.
+    The kit's models show their two main terms, and a model of your own shows all that it uses.
     """
     titles = {"reconstruction": "Reconstruction term (training)", "label": "Label term (training)"}
     for run in runs:
         if run.config.own_model:
-            terms = run.history.columns.difference([*COLUMNS, *titles], sort=False)
+            used = run.history.columns[run.history.ne(0).any()]
+            terms = used.difference([*COLUMNS, *titles], sort=False)
             titles |= {term: f"{term} (training)" for term in terms}
     titles["val_m_class"] = "m_class (validation)"
     if not any("val_m_class" in run.history for run in runs):
