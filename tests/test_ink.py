@@ -92,6 +92,34 @@ def test_lined_paper_and_boxes_are_no_symbols(model):
     assert symbols(model, lined) == symbols(model, boxed) == "27"
 
 
+STROKES = {
+    "2": [[(0, 0.2), (0.3, 0), (0.8, 0), (0.95, 0.25), (0.7, 0.55), (0, 1), (1, 1)]],
+    "4": [[(0.2, 0), (0, 0.6), (1, 0.6)], [(0.75, 0), (0.75, 1)]],
+    "7": [[(0, 0), (1, 0), (0.35, 1)]],
+}
+
+
+@pytest.mark.parametrize("digit", STROKES)
+@pytest.mark.parametrize("lined", [False, True])
+def test_the_bar_of_a_closely_cropped_digit_is_no_line_of_the_paper(model, digit, lined):
+    drawing = Image.new("RGB", (600, 900), "white")
+    pen = ImageDraw.Draw(drawing)
+    for y in (250, 700) if lined else ():
+        pen.line((0, y, 600, y), (120, 140, 190), 4)
+    for stroke in STROKES[digit]:
+        pen.line([(10 + 580 * x, 10 + 880 * y) for x, y in stroke], BLUE, 8)
+    assert symbols(model, drawing, row_of(1)) == digit
+
+
+@pytest.mark.parametrize("colour", [(120, 140, 190), BLUE])
+def test_squared_paper_is_no_symbol(model, colour):
+    page = written("2   7", page=(400, 400), at=(120, 150))
+    for at in range(20, 400, 90):
+        ImageDraw.Draw(page).line((0, at, 400, at), colour, 1)
+        ImageDraw.Draw(page).line((at - 5, 0, at - 5, 400), colour, 1)
+    assert symbols(model, page) == "27"
+
+
 def test_symbols_that_touch_are_parted_and_a_broken_one_is_joined(model):
     touching, broken = written("2", page=(140, 120)), written("3  0")
     ImageDraw.Draw(touching).text((55, 10), "3", BLUE, ImageFont.load_default(60))

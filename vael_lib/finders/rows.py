@@ -18,6 +18,8 @@ from vael_lib.finders.page import EIGHT_WAYS, FAINTEST_INK, Mark, Page, Place, P
 
 MOST_PIECES = 1000  # the largest so many count
 THICKEST_LINE = 12  # the pixels of a line on lined paper
+FAINTER = 0.7  # a line with less than this share of another's darkness is from another pen
+MOST_BARS = 3  # the level strokes of one symbol
 LEAST_SIZE = 8  # the pixels that a symbol spans, on a page of the size that is searched
 
 # These lengths are shares of the usual symbol's height.
@@ -81,7 +83,7 @@ class Ink:
         self.dark = pages.darkness(self.light, self.paper)
         surely = pages.darkness(self.light, pages.paper_under(self.light, stroke))
         level = _threshold(surely)
-        self.blots = _blots(_without_lines(self.dark > level), surely > level)
+        self.blots = _blots(_without_lines(self.dark, level), surely > level)
 
     def mark(self, blot: Blot) -> Mark:
         height, width = self.dark.shape
@@ -172,10 +174,31 @@ def _threshold(dark: np.ndarray) -> float:
     return max(FAINTEST_INK, 2.5 * grain, grain + 0.8 * (split - grain))
 
 
-def _without_lines(ink: np.ndarray) -> np.ndarray:
-    """Without the lines of lined or squared paper. Where a stroke crosses one, it stays whole."""
+def _without_lines(dark: np.ndarray, level: float) -> np.ndarray:
+    """The ink without the lines of lined or squared paper. A stroke across one stays whole."""
+    ink = dark > level
     across = _level_lines(ink)
-    return ink & ~across & ~_level_lines(ink.T).T if across.any() else ink
+    if not across.any() or _are_strokes(across, ink, dark):
+        return ink
+    down = _level_lines(ink.T).T
+    if not (down[0].any() and down[-1].any()):  # they may be the stems of closely cropped symbols
+        down &= FAINTER * dark < np.median(dark[across])
+    return ink & ~across & ~down
+
+
+def _are_strokes(lines: np.ndarray, ink: np.ndarray, dark: np.ndarray) -> bool:
+    """Whether lines are the bars of a symbol that fills the picture, as a 7 or a 4 may.
+
+    Those are few, as dark as the rest of it, and not much longer than it is high.
+    """
+    figure = ndimage.binary_propagation(lines, EIGHT_WAYS, ink)
+    labels, _ = ndimage.label(figure, EIGHT_WAYS)
+    shapes = [labels[box].shape for box in ndimage.find_objects(labels)]
+    if any(width > WIDEST * height for height, width in shapes):
+        return False
+    count = np.median((lines[1:] & ~lines[:-1]).sum(0))
+    rest = np.median(dark[figure & ~lines])
+    return count <= MOST_BARS and np.median(dark[lines]) > FAINTER * rest
 
 
 def _level_lines(ink: np.ndarray) -> np.ndarray:
