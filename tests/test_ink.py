@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import rigs
 import torch
+from matplotlib.font_manager import findfont
 from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 from torchvision.transforms.functional import perspective, to_pil_image, to_tensor
 
@@ -118,6 +119,22 @@ def test_squared_paper_is_no_symbol(model, colour):
         ImageDraw.Draw(page).line((0, at, 400, at), colour, 1)
         ImageDraw.Draw(page).line((at - 5, 0, at - 5, 400), colour, 1)
     assert symbols(model, page) == "27"
+
+
+@pytest.mark.parametrize("text", ["7", "21", "604"])
+def test_bold_light_ink_may_reach_the_pictures_edge(model, text):
+    font = ImageFont.truetype(findfont("DejaVu Sans:bold"), 100)
+    _, top, right, bottom = font.getbbox(text)
+    slate = Image.new("RGB", (right + 60, bottom - top), SLATE)
+    ImageDraw.Draw(slate).text((30, -top), text, "white", font)
+    assert symbols(model, slate, row_of(len(text))) == text
+
+
+@pytest.mark.parametrize("text", ["5", "8 0 6"])
+@pytest.mark.parametrize("table", [25, 40, (30, 0, 0, 0)], ids=str)
+def test_a_strip_of_table_beside_the_page_is_no_symbol(model, text, table):
+    photo = ImageOps.expand(written(text, page=(400, 380), at=(120, 150)), table, (45, 30, 20))
+    assert symbols(model, photo, row_of(len(text.split()))) == text.replace(" ", "")
 
 
 def test_symbols_that_touch_are_parted_and_a_broken_one_is_joined(model):

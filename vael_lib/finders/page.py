@@ -104,6 +104,7 @@ def _has_light_ink(pixels: Tensor) -> bool:
     grey = _scaled(pixels, 160 / math.sqrt(pixels[0].numel())).mean(2)
     if np.median(grey) > 0.5:
         return False
+    grey = np.pad(grey, 17, constant_values=np.median(grey))  # or the edge widens what it cuts
     lightness = 0.0
     for side in 3, 5, 9, 17:
         light, dark = ndimage.white_tophat(grey, side), ndimage.black_tophat(grey, side)

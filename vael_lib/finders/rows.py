@@ -76,12 +76,13 @@ class Ink:
         stroke = min(self.light.shape[:2]) // 3 + 1
         # Beyond its edge, the picture may go on with paper or with what the edge shows. The first
         # keeps strokes that the edge cuts, and only what the second sees too is no table.
-        framed = np.pad(self.light, ((stroke, stroke), (stroke, stroke), (0, 0)))
+        framed = np.pad(self.light, ((stroke, stroke), (stroke, stroke), (0, 0)), mode="edge")
+        inner = np.s_[stroke:-stroke, stroke:-stroke]
+        surely = pages.darkness(self.light, pages.paper_under(framed, stroke)[inner])
         framed[:] = page.paper()
-        framed[stroke:-stroke, stroke:-stroke] = self.light
-        self.paper = pages.paper_under(framed, stroke)[stroke:-stroke, stroke:-stroke]
+        framed[inner] = self.light
+        self.paper = pages.paper_under(framed, stroke)[inner]
         self.dark = pages.darkness(self.light, self.paper)
-        surely = pages.darkness(self.light, pages.paper_under(self.light, stroke))
         level = _threshold(surely)
         self.blots = _blots(_without_lines(self.dark, level), surely > level)
 
