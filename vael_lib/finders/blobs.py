@@ -90,7 +90,7 @@ def _usual_extent(every: list[Blobs]) -> float:
     areas = torch.cat([blobs.areas for blobs in every]).numpy()
     if not len(extents):
         raise VaelError(f"Nothing stands out from the background of the pictures. {NEEDS_BOXES}")
-    return float(np.quantile(extents, 0.3, weights=areas, method="inverted_cdf"))
+    return float(np.quantile(extents.repeat(areas), 0.3, method="inverted_cdf"))
 
 
 def _is_convex(blob: np.ndarray) -> bool:
