@@ -92,6 +92,7 @@ def test_a_wheel_with_the_oldest_versions(activate, wheel):
     run("pip", "install", wheel)
     assert before < set(run("pip", "freeze").splitlines())
     reproduces_and_writes_only_here(environment)
+    run("vael", "reproduce", "--profile", "smoke", "--only", "17,21,24")  # folders and finders
 
 
 def test_the_colab_notebook_replaces_nothing_and_goes_on_in_a_second_sitting(activate, wheel):
