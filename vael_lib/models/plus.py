@@ -61,15 +61,10 @@ def style(z: Tensor, config: Config, stage: Stage) -> Tensor:
     """The `z` that the decoder gets. While it is withheld, the world must explain the image."""
     if config.swap_style:
         z = z.roll(1, 1)
-    return z * share_of_z(config, stage) if config.world_first else z
-
-
-def share_of_z(config: Config, stage: Stage) -> float:
-    """It is 0 while the world comes first, and then rises to 1."""
-    if not config.world_first:
-        return 1.0
-    done = stage.step / min(stage.steps, config.world_first_within or stage.steps)
-    return min(1.0, max(0.0, (done - config.world_first) / FADE))
+    if config.world_first:
+        done = stage.step / min(stage.steps, config.world_first_within or stage.steps)
+        z = z * min(1.0, max(0.0, (done - config.world_first) / FADE))
+    return z
 
 
 # Extra terms

@@ -61,7 +61,7 @@ def patches() -> list[tuple[str, object]]:
 def code_key() -> str:
     """Covers the source of the models and of the training loop, as this process found it."""
     paths = sorted((PACKAGE / "models").rglob("*.py"))
-    paths += [PACKAGE / "training" / name for name in ("loop.py", "optimisers.py", "replay.py")]
+    paths += [PACKAGE / "training" / name for name in ("loop.py", "optimisers.py")]
     return checksum(_bare(path.read_text(encoding="utf-8")) for path in paths)[:12]
 
 

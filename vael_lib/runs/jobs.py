@@ -113,9 +113,7 @@ class Job:
     def trainer(self, device: torch.device, begun: bool = False) -> Trainer:
         """One that has `begun` gets its weights from a file, so it downloads no backbone."""
         with backbone.blank() if begun else nullcontext():
-            trainer = Trainer(self.config, self.task, device, self.encoder, self.decoder, self.kind)
-        trainer.may_replay = device.type == "cuda" and not identity.patches()
-        return trainer
+            return Trainer(self.config, self.task, device, self.encoder, self.decoder, self.kind)
 
     def complete(self, device: torch.device, watch: Watch | None = None) -> Path:
         """Train, or take the weights that exist, then score them. Returns the run's folder."""

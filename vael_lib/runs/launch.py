@@ -24,7 +24,6 @@ from vael_lib.runs.run_folder import CONFIG, read_config
 from vael_lib.runs.scheduler import Here, Place, schedule
 from vael_lib.tasks.catalog import load_task, reading_of
 from vael_lib.tasks.task import Task
-from vael_lib.training.replay import WARM_STEPS
 
 WORTH_AN_ESTIMATE = 200  # steps in an average run
 TIMING_SECONDS = 0.3  # after which no further step of one size is timed
@@ -225,10 +224,7 @@ def time_a_step(job: Job, device: torch.device) -> float:
     with suppress(VaelError, torch.OutOfMemoryError), working_on(device), seeded(0):
         config = job.config.changed(compile=False, val_images=1)
         trainer = replace(job, config=config).trainer(device, begun=True)
-        least = 2
-        if trainer.may_replay:  # most of the run's steps are like those in its middle
-            trainer.step, least = trainer.total // 2, WARM_STEPS + 3
-        while len(times) < least or (len(times) < 7 and sum(times) < TIMING_SECONDS):
+        while len(times) < 2 or (len(times) < 7 and sum(times) < TIMING_SECONDS):
             start = time.perf_counter()
             trainer.advance()
             next(trainer.model.parameters()).flatten()[0].item()  # waits for the device

@@ -23,7 +23,6 @@ from vael_lib.randomness import rng_state, seeded, set_rng_state
 from vael_lib.tasks.batching import batches, some
 from vael_lib.tasks.task import Task
 from vael_lib.training.optimisers import optimiser_for, rate
-from vael_lib.training.replay import Replay, is_steady
 
 SAVE_SECONDS = 8.0  # between saves, unless a save costs more than a sixtieth of that
 NOTES = ("step", "seconds", "cpu_seconds", "history")  # the state that is not tensors
@@ -80,8 +79,6 @@ class Trainer:
         self.sums = torch.zeros(len(self.names), device=device)  # since the last validation
         self.broken = torch.zeros_like(self.sums, dtype=torch.bool)  # the first non-finite terms
         self._order: tuple[int, Tensor] | None = None
-        self.may_replay = False  # a replayed step would skip a caller's hooks and patches
-        self.replay: Replay | None = None
 
     def fit(
         self, state_file: Path | None = None, watch: Watch | None = None, until: float = math.inf
@@ -116,9 +113,6 @@ class Trainer:
                 watch(self)
             now, late = time.perf_counter(), not last and time.time() >= until
             if state_file and (last or late or now >= save_at):
-                with self._timed():  # a GPU is still working on the steps that it was given
-                    self._check_finite()
-                now = time.perf_counter()
                 self._save(state_file)
                 save_at = now + max(SAVE_SECONDS, 60 * (time.perf_counter() - now))
             if late:
@@ -139,28 +133,14 @@ class Trainer:
 
     def advance(self) -> None:
         """One step. It never waits for the device: losses are checked before each save."""
-        if self.may_replay and not self.replay and is_steady(self.model, self.train, self.stage):
-            self.replay = Replay(self.optimiser)
-        if self.replay:
-            self.replay(self._learn, self._rows())
-        else:
-            self._learn(self._rows())
-        self.step += 1
-
-    @property
-    def stage(self) -> Stage:
-        return Stage(self.step, self.total)
-
-    def _learn(self, rows: Tensor) -> None:
         for group in self.optimiser.param_groups:
             group["lr"] = rate(self.config, group["peak"], self.step, self.total)
-        part, taught = self.train[rows], self.config.taught_per_batch
-        batch = Batch(part.images(), part.labels, part.symbols[:taught] if taught else None)
-        loss, terms = self._objective(batch, self.stage)
+        loss, terms = self._objective(self._batch(), Stage(self.step, self.total))
         self.optimiser.zero_grad()
         loss.backward()
         self.optimiser.step()
         self._record(terms)
+        self.step += 1
 
     def _objective(self, batch: Batch, stage: Stage) -> tuple[Tensor, dict[str, Tensor]]:
         match self.model.objective(batch, stage):
@@ -186,7 +166,7 @@ class Trainer:
         self.sums += row
         self.broken |= ~row.isfinite() & ~self.broken.any()
 
-    def _rows(self) -> Tensor:
+    def _batch(self) -> Batch:
         """The place in the data follows from the step, so it needs no state of its own."""
         epoch, place = divmod(self.step, len(self.train) // self.batch_size)
         if self._order is None or self._order[0] != epoch:
@@ -197,23 +177,22 @@ class Trainer:
         if count := self.config.taught_per_batch:
             turn = torch.arange(self.step * count, (self.step + 1) * count, device=self.device)
             rows = torch.cat([self.taught[turn % len(self.taught)], rows])
-        return rows
+        part = self.train[rows]
+        return Batch(part.images(), part.labels, part.symbols[:count] if count else None)
 
     @torch.no_grad()
     def _validate(self) -> None:
         self._check_finite()
         model = self.model.eval()
-        parts, losses, hits = batches(self.val, model.spec), [], []
+        objective = right = 0.0
         with seeded(0):
-            for part in parts:
+            for part in batches(self.val, model.spec):
                 images = part.images()
-                losses.append(self._objective(Batch(images, part.labels), DONE)[0].reshape(()))
+                loss, _ = self._objective(Batch(images, part.labels), DONE)
+                objective += len(part) * float(loss)
                 if model.can("predict"):
-                    hits.append(model.agrees(images, part.labels))
+                    right += int(model.agrees(images, part.labels).sum())
         model.train()
-        objective = 0.0
-        for part, loss in zip(parts, torch.stack(losses).tolist(), strict=True):
-            objective += len(part) * loss
         if not math.isfinite(objective):
             raise self._diverged("the validation objective")
         objective /= len(self.val)
@@ -224,14 +203,14 @@ class Trainer:
             {"step": self.step, "seconds": round(self.seconds, 2)}
             | dict(zip(self.names, means.tolist(), strict=True))
             | {"val_objective": objective}
-            | ({"val_m_class": int(torch.cat(hits).sum()) / len(self.val)} if hits else {})
+            | ({"val_m_class": right / len(self.val)} if model.can("predict") else {})
         )
         self.sums.zero_()
 
     def _check_finite(self) -> None:
         if names := [n for n, bad in zip(self.names, self.broken.tolist(), strict=True) if bad]:
             raise self._diverged(f"the loss term {', '.join(names)}")
-        if not torch.stack([weight.isfinite().all() for weight in self.model.parameters()]).all():
+        if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
             raise self._diverged("a weight")
 
     def _diverged(self, what: str) -> VaelError:
@@ -241,6 +220,7 @@ class Trainer:
         )
 
     def _save(self, path: Path) -> None:
+        self._check_finite()
         parts: dict[str, dict[str, Tensor]] = {
             "model": self.model.state_dict(),
             "best": self.best,
