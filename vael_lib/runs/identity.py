@@ -20,7 +20,7 @@ NAMES = {"task", "profile", "full_data_only", "program", "image_column", "label_
 NAMES |= {"skip_bad_rows"}
 MODELS = "vael_lib.models."
 # The `code_key` of code that trains every released recipe to the same bits as the releases did.
-RELEASED_CODE = "8db1013e95a3"
+RELEASED_CODE = "c3b6829dcc93"
 METRICS_EDITION = "3"  # a new one scores the weights of earlier runs again, in new folders
 
 
