@@ -1,7 +1,6 @@
-"""Which of the paper profile's aids VAEL needs: each trial leaves one out. It is meant for a GPU.
+"""Which of the paper profile's aids VAEL needs: each trial is a rehearsal that leaves one out.
 
-The networks have the paper's width. The seeds are not the published ones, and the scores are on
-validation data.
+The seed is not a published one, and the scores are on validation data.
 """
 
 from concurrent.futures import ProcessPoolExecutor
@@ -18,26 +17,24 @@ from vael_lib.tasks.catalog import load_task
 from vael_lib.training.loop import Trainer
 from vael_lib.training.profile import Profile
 
-TRIALS = {  # an experiment's steps, and its aids
-    "mnist-vael": (4200, ["world_first", "pixel_bias", "w_label"]),
-    "mario-vael": (2000, ["w_balance", "w_focus", "swap_style", "batch_norm"]),
+AIDS = {
+    "mnist-vael": ["world_first", "pixel_bias", "w_label"],
+    "mario-vael": ["w_balance", "w_focus", "swap_style", "batch_norm"],
 }
-SEEDS = 20, 21
+SEED = 20
 SCORES = "m_class", "concept_accuracy_up_to_swap", "m_gen", "agent_visible_drawn"
 IMAGES = 500
 
 
-def trial(experiment: str, without: str, seed: int) -> dict[str, object]:
-    changes = {without: Config.model_fields[without].default} if without else {}
-    config = Profile("paper").experiment(experiment, seed).changed(**changes)
-    config = config.changed(steps=TRIALS[experiment][0], validations=2)
-    config = config.changed(val_images=IMAGES, samples=IMAGES)
+def trial(experiment: str, without: str) -> dict[str, object]:
+    config = Profile("rehearsal").experiment(experiment, SEED).changed(samples=IMAGES)
+    if without:
+        config = config.changed(**{without: Config.model_fields[without].default})
     task, device = load_task(config), devices.pick_device()
     with devices.working_on(device):
         trainer = Trainer(config, task, device)
-        trainer.may_replay = device.type == "cuda"
         scores = evaluate(trainer.fit(), task, some(task.val, IMAGES))
-    row = {"experiment": experiment, "without": without, "seed": seed, "steps": trainer.total}
+    row = {"experiment": experiment, "without": without, "seed": SEED, "steps": trainer.total}
     row |= {f"val_{key}": round(scores[key], 3) for key in SCORES if key in scores}
     row["hardware"] = devices.hardware(device)
     print(row, flush=True)
@@ -45,13 +42,8 @@ def trial(experiment: str, without: str, seed: int) -> dict[str, object]:
 
 
 if __name__ == "__main__":
-    wanted = [
-        (experiment, without, seed)
-        for seed in SEEDS
-        for experiment, (_, aids) in TRIALS.items()
-        for without in ("", *aids)
-    ]
+    wanted = [(name, without) for name, aids in AIDS.items() for without in ("", *aids)]
     with ProcessPoolExecutor(len(workers_on(devices.pick_device())), process_context()) as pool:
         table = pd.DataFrame(pool.map(trial, *zip(*wanted, strict=True)))
     target = Path(__file__).resolve().parent.parent / "results" / "trials" / "paper-aids.csv"
-    table.sort_values(["experiment", "without", "seed"]).to_csv(target, index=False)
+    table.to_csv(target, index=False)
