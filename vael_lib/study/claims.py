@@ -9,11 +9,11 @@ from pandas import DataFrame as Runs  # of one experiment, a row for each seed
 # What a claim rests on, by the names in docs/deviations.md.
 DIGITS = ("Bernoulli pixels", "world first")
 MARIO = ("own sprites", "Mario's aids")
-CCVAE = ("CCVAE's prior",)
+CCVAE = ("CCVAE's prior", "tuned CCVAE")
 DEVIATIONS = {
     "1": (*DIGITS, *CCVAE),
     "1b": (*DIGITS, *CCVAE),
-    "1c": CCVAE,
+    "1c": ("CCVAE's prior",),
     "2": (*DIGITS, "Eq. 15's batches"),
     "3": (*DIGITS, "Eq. 15's batches"),
     "4": (*MARIO, "one program a path"),
@@ -150,7 +150,6 @@ def _deviations(number: str, runs: Runs) -> str:
     elif recipes != {"paper"} and number != "7":
         names += ["narrow networks", "one-cycle rate"]
         names += ["Mario's aids"] if "own sprites" in names else []
-        names += ["tuned CCVAE"] if CCVAE[0] in names else []
     return ", ".join(dict.fromkeys(names))
 
 
