@@ -18,8 +18,8 @@ from vael_lib.training.loop import Trainer
 from vael_lib.training.profile import Profile
 
 AIDS = {
+    "mario-vael": ["w_focus", "swap_style", "batch_norm"],
     "mnist-vael": ["world_first", "pixel_bias", "w_label"],
-    "mario-vael": ["w_balance", "w_focus", "swap_style", "batch_norm"],
 }
 SEED = 20
 SCORES = "m_class", "concept_accuracy_up_to_swap", "m_gen", "agent_visible_drawn"
@@ -27,9 +27,8 @@ IMAGES = 500
 
 
 def trial(experiment: str, without: str) -> dict[str, object]:
-    config = Profile("rehearsal").experiment(experiment, SEED).changed(samples=IMAGES)
-    if without:
-        config = config.changed(**{without: Config.model_fields[without].default})
+    config = Profile("rehearsal").experiment(experiment, SEED)
+    config = config.changed(samples=IMAGES, **{without: Config.model_fields[without].default})
     task, device = load_task(config), devices.pick_device()
     with devices.working_on(device):
         trainer = Trainer(config, task, device)
@@ -42,7 +41,7 @@ def trial(experiment: str, without: str) -> dict[str, object]:
 
 
 if __name__ == "__main__":
-    wanted = [(name, without) for name, aids in AIDS.items() for without in ("", *aids)]
+    wanted = [(name, without) for name, aids in AIDS.items() for without in aids]
     with ProcessPoolExecutor(len(workers_on(devices.pick_device())), process_context()) as pool:
         table = pd.DataFrame(pool.map(trial, *zip(*wanted, strict=True)))
     target = Path(__file__).resolve().parent.parent / "results" / "trials" / "paper-aids.csv"
