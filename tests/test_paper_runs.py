@@ -4,6 +4,7 @@ import importlib
 import json
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -33,7 +34,7 @@ def train(name, out, until_epoch=None):
     job = rigs.job(TINY.experiment(name), out)
 
     def watch(trainer):
-        by_epoch.score_epoch(job, trainer)
+        by_epoch.after_step(job, trainer)
         if len(trainer.history) == until_epoch:
             raise Stop
 
@@ -62,6 +63,15 @@ def root(tmp_path, monkeypatch):
 
 def files(root):
     return {str(path.relative_to(root)) for path in root.rglob("*") if path.is_file()}
+
+
+def test_a_timed_run_gets_the_same_scores_after_its_training(outs, tmp_path):
+    job = replace(rigs.job(TINY.experiment("mnist-vael"), tmp_path), alone=True)
+    folder = by_epoch.complete(job, rigs.CPU)
+    (usual,) = outs[1].glob("runs/mnist-vael-*")
+    for name in "epochs.csv", "last.json":
+        assert (folder / name).read_text() == (usual / name).read_text()
+    assert not list(folder.glob("epochs/*"))
 
 
 def test_with_no_run_the_readme_says_so(root):
@@ -122,7 +132,7 @@ def test_nothing_shorter_or_narrower_than_the_paper_profile_is_published(outs, r
 
 def test_a_run_in_bfloat16_is_published_as_one(root):
     job = rigs.job(TINY.experiment("mnist-vael").changed(cpu_bfloat16=True), root / "out")
-    job.complete(rigs.CPU, lambda trainer: by_epoch.score_epoch(job, trainer))
+    by_epoch.complete(job, rigs.CPU)
     paper_runs.publish(root / "out", root, TINY)
     for table in results.shipped_results("paper"), results.shipped_epochs():
         assert table["hardware"].str.endswith(", networks in bfloat16").all()
