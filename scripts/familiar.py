@@ -38,4 +38,4 @@ if __name__ == "__main__":
         run = vael_lib.load(name, "cpu")
         validation = dice_validation(run) if name == "dice-vael-plus" else load_task(run.config).val
         familiarity.remember(run.model, validation, run.folder)
-        print(name, familiarity.recall(run.folder, run.model.spec))
+        print(name, familiarity.recall(run.folder, run.model.spec).ranges)

@@ -17,6 +17,7 @@ from vael_lib.extras.objects.counts import Counts
 from vael_lib.extras.objects.finder import within
 from vael_lib.models import backbone
 from vael_lib.randomness import seeded
+from vael_lib.runs import familiarity
 from vael_lib.study.single import resume
 from vael_lib.tasks.folder import load_folder
 from vael_lib.tasks.scene import Scene
@@ -168,6 +169,22 @@ def test_bare_ground_and_a_strip_get_no_answer(run):
     assert run.read([picture()], warn=False).unfamiliar == [True]
     with pytest.raises(VaelError, match="at most 8 times as long"):
         run.predict(picture()[:20])
+
+
+def test_objects_with_another_pattern_are_unfamiliar(run, folder, tmp_path):
+    assert (run.folder / "cloud.safetensors").exists()
+    copy, train = shutil.copytree(run.folder, tmp_path / "run"), load_folder(folder).train
+    familiarity.remember(run.model, train[:20], copy, train[20:])  # five pictures give wide ranges
+    striped = picture(*[(*ticket[:4], 3) for ticket in TWO])
+    for left, top, right, bottom in map(box_of, TWO):
+        for row in range(top + 6, bottom - 6, 6):
+            striped[row : row + 2, left + 6 : right - 6] = 20
+    usual, strange = vael_lib.load(copy, "cpu").read([picture(*TWO), striped], warn=False).reasons
+    assert not usual and "does not look like their objects" in strange
+
+    (copy / "cloud.safetensors").unlink()
+    with pytest.raises(VaelError, match=r"cloud\.safetensors"):
+        vael_lib.load(copy, "cpu").read([striped])
 
 
 def test_a_download_is_announced_with_its_licence(monkeypatch, capsys):

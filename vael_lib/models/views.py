@@ -98,6 +98,10 @@ class View:
         """Of the groups' distributions and their classes, those that the networks decide."""
         return log_symbols, allowed
 
+    def features(self, model: nn.Module, images: Tensor) -> Tensor | None:
+        """What a pretrained reader sees in the occupied slots, [rows, features], if it has one."""
+        return None
+
 
 class WholeImage(View):
     """The paper's view of MNIST: all the slots at once, laid out in `rows`."""

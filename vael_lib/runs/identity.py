@@ -28,8 +28,8 @@ OBJECTS_CODE = " ".join(
 )
 
 # The `code_key` of code that trains every released recipe to the same bits as the releases did,
-RELEASED_CODE = "b08dff80bac1"
-RELEASED_OBJECTS_CODE = "80853dada275"  # and likewise the `code_key(OBJECTS_CODE)`
+RELEASED_CODE = "c790a299dd2a"
+RELEASED_OBJECTS_CODE = "6e82d664d601"  # and likewise the `code_key(OBJECTS_CODE)`
 LAST_RELEASE = "c3b6829dcc93"  # what that release stored as its own `code_key`
 
 METRICS_EDITION = "4"  # a new one scores the weights of earlier runs again, in new folders

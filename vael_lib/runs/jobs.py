@@ -201,7 +201,7 @@ class Job:
         best = min(history, key=lambda row: row["val_objective"])
         validation = some(task.val, self.config.val_images)
         scores = diagnosis.validation_scores(model, validation)
-        familiarity.remember(model, validation, folder)
+        familiarity.remember(model, validation, folder, task.train)
         own = self.config.own_model or "decoder" in self.config.own_networks  # they draw themselves
         if task.finder and model.can("paint") and not own:
             task.finder.write_stock(folder / run_folder.STOCK, model, task.train)

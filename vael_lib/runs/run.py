@@ -104,7 +104,7 @@ class Run:
         return pictures.stock_of(self.folder, self.model, self._finder)
 
     @cached_property
-    def _ranges(self) -> familiarity.Ranges:
+    def _memory(self) -> familiarity.Memory:
         return familiarity.recall(self.folder, self._spec)
 
     # Drawing
@@ -241,7 +241,7 @@ class Run:
             for seen in pictures.batches(images, self._finder, self._spec, slots):
                 if rules and not len(reading) and seen.found[0].certain and not seen.blank.any():
                     rules = self._compiled(rules, program)
-                unlike = familiarity.reasons(model, self._ranges, seen.tiles, seen.blank)
+                unlike = familiarity.reasons(model, self._memory, seen.tiles, seen.blank)
                 reading.add(model, seen, rules, given, unlike)
         if not len(reading):
             raise VaelError("There is no image to read.")
@@ -289,7 +289,7 @@ class Run:
         """What is unfamiliar in the slots of one picture that are not `skipped`, if any are."""
         if skipped.all():
             return ""
-        return familiarity.reasons(self.model, self._ranges, tiles, skipped[None])[0]
+        return familiarity.reasons(self.model, self._memory, tiles, skipped[None])[0]
 
     def _rules(self, program: Program, given: list[str]) -> Rules:
         """With a solver, if the program does not compile quickly."""

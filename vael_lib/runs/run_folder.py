@@ -26,6 +26,7 @@ STATE = "state.safetensors"  # only while the run trains
 FINDER = "finder.safetensors"  # only for loose objects
 STOCK = "stock.safetensors"  # only for photographs of them: real objects to draw with
 FAMILIAR = "familiar.json"  # what the validation pictures looked like, if the run kept that
+CLOUD = "cloud.safetensors"  # only for photographs: where their objects lie among the features
 DOUBTS = "doubts.csv"  # only for a user's own data
 
 
@@ -65,7 +66,8 @@ def write_small_copy(source: Path, target: Path, config: Config) -> None:
     target.mkdir(parents=True, exist_ok=True)
     write_config(target, config, *read_config(source)[1:])
     (target / FAMILIAR).unlink(missing_ok=True)  # it would describe other weights
-    for path in source / HISTORY, source / METRICS, *source.glob(FINDER), *source.glob(FAMILIAR):
+    optional = [path for name in (FINDER, FAMILIAR, CLOUD) for path in source.glob(name)]
+    for path in source / HISTORY, source / METRICS, *optional:
         shutil.copy(path, target)
     weights, notes = read_tensors(source / WEIGHTS)
     layers = {k: v.half() for k, v in weights.items() if k.endswith("weight") and v.ndim > 1}

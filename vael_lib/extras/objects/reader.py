@@ -22,6 +22,7 @@ from vael_lib.models.views import ViewSettings
 PRETRAINED = "resnet18.a1_in1k"
 STAGES = 3  # of its four. The first keeps its weights
 DIRECTIONS = 8  # in which an object may point
+TURNS = 4  # looks at a tile outside training, each a quarter turn further
 ORDERS = list(permutations(range(3)))  # of the colour channels
 POSES, COLOURINGS = 2 * DIRECTIONS, 2 * len(ORDERS)  # also mirrored, and also as a negative
 NEGATIVE = 0.2  # the share of such tiles
@@ -84,9 +85,9 @@ class Trunk(nn.Module):
             changes = Changes.random(len(tiles), tiles.device)
             looks = _moved(_recoloured(looks, changes), changes)
         else:
-            quarters = torch.arange(4, device=tiles.device).repeat_interleave(len(tiles))
-            changes = Changes(quarters * DIRECTIONS // 4, *[torch.zeros_like(quarters)] * 3)
-            looks = torch.cat([looks.rot90(quarter, (2, 3)) for quarter in range(4)])
+            quarters = torch.arange(TURNS, device=tiles.device).repeat_interleave(len(tiles))
+            changes = Changes(quarters * DIRECTIONS // TURNS, *[torch.zeros_like(quarters)] * 3)
+            looks = torch.cat([looks.rot90(quarter, (2, 3)) for quarter in range(TURNS)])
         looks = ((looks - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         return Seen(tiles, self.layers(looks).mean((2, 3)), changes)
 
@@ -134,7 +135,7 @@ def encoder(
 
 
 def decoder(config: ViewSettings, tile: Shape, inputs: int) -> Network:
-    """It draws an object's shape and colours, which tell whether the object is familiar."""
+    """It draws only an object's shape and colours."""
     small = networks.decoder(config, (tile[0], SMALL, SMALL), inputs)
     return Network(config, [*small, nn.Upsample(tile[1:], mode="bilinear")])
 

@@ -94,6 +94,13 @@ class LooseSlots(PerSlot):
             return torch.zeros_like(objects), allowed[:attributes] & ~none
         return objects[present], allowed[:attributes] & ~none
 
+    def features(self, model: nn.Module, images: Tensor) -> Tensor | None:
+        trunk = next((part for part in model.modules() if isinstance(part, reader.Trunk)), None)
+        if trunk is None:
+            return None
+        tiles = images[filled(images)]
+        return trunk(tiles).features.unflatten(0, (reader.TURNS, len(tiles))).mean(0)
+
     def vary(self, images: Tensor) -> Tensor:
         rows = filled(images).flatten().nonzero().flatten()
         if self.by_reader or not len(rows):  # the reader varies what it sees
