@@ -9,16 +9,16 @@ last epoch's scores on test data. None of them feeds training.
 
 import argparse
 import json
-from functools import cache
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import torch
+from joblib import Parallel, delayed
 
 from vael_lib import devices
 from vael_lib.evaluation.metrics import evaluate
 from vael_lib.files import read_tensors, write_atomically, write_tensors
-from vael_lib.models.model import Model
 from vael_lib.runs.jobs import Job
 from vael_lib.tasks.batching import some
 from vael_lib.tasks.catalog import load_task
@@ -29,50 +29,50 @@ from vael_lib.training.profile import Profile, parse_settings
 IMAGES = 2000  # of the validation split
 
 
-def after_step(job: Job, trainer: Trainer) -> None:
-    """Keep the weights of an epoch that has just ended. A timed run scores them at its end."""
+def after_step(job: Job, trainer: Trainer, later: bool = False) -> None:
+    """Keep the weights of an epoch that has just ended, and score them now or `later`."""
     if not trainer.history or trainer.history[-1]["step"] != trainer.step:
         return
     epoch = len(trainer.history)
     notes = {"epoch": epoch, "step": trainer.step, "last": trainer.done}
     path = job.workplace / "epochs" / f"{epoch:03}.safetensors"
     write_tensors(path, trainer.model.state_dict(), notes)
-    if not job.alone:
+    if not later:
         score_kept(job, trainer.device)
 
 
-def score_kept(job: Job, device: torch.device) -> None:
-    """Score the weights that are kept, and delete them."""
-    folder, model = job.workplace, spare_model(job, device)
-    for path in sorted(folder.glob("epochs/*.safetensors")):
-        weights, notes = read_tensors(path)
-        model.load_state_dict(weights)
-        if notes.pop("last"):
-            last = evaluate(model, job.task, job.task.test)
-            write_atomically(folder / "last.json", json.dumps(last))
-        scores = evaluate(model, job.task, some(job.task.val, IMAGES))
-        numbers = {name: value for name, value in scores.items() if isinstance(value, float)}
-        add_epoch(folder / "epochs.csv", notes | numbers)
+def score_kept(job: Job, device: torch.device, workers: int = 1) -> None:
+    """Add the kept weights' scores to the table, and delete those weights."""
+    paths, table = sorted(job.workplace.glob("epochs/*.safetensors")), job.workplace / "epochs.csv"
+    if not paths:
+        return
+    shares = (delayed(score)(job, device, paths[n::workers]) for n in range(workers))
+    rows = pd.read_csv(table).to_dict("records") if table.exists() else []
+    rows += [row for share in Parallel(workers)(shares) for row in share]
+    epochs = pd.DataFrame(rows).drop_duplicates("epoch", keep="last")  # a resumed run repeats one
+    write_atomically(table, epochs.sort_values("epoch").to_csv(index=False))
+    for path in paths:
         path.unlink()
 
 
-@cache
-def spare_model(job: Job, device: torch.device) -> Model:
-    return build_model(job.config, job.task.spec).to(device).eval()
-
-
-def add_epoch(path: Path, row: dict[str, float]) -> None:
-    table = pd.DataFrame([row])
-    if path.exists():
-        earlier = pd.read_csv(path)  # a resumed run may repeat an epoch
-        table = pd.concat([earlier[earlier["epoch"] < row["epoch"]], table])
-    write_atomically(path, table.to_csv(index=False))
-
-
-def complete(job: Job, device: torch.device) -> Path:
-    folder = job.complete(device, lambda trainer: after_step(job, trainer))
+def score(job: Job, device: torch.device, paths: list[Path]) -> list[dict[str, float]]:
+    task, rows = job.task, []
     with devices.working_on(device):
-        score_kept(job, device)
+        model = build_model(job.config, task.spec).to(device).eval()
+        for weights, notes in map(read_tensors, paths):
+            model.load_state_dict(weights)
+            if notes.pop("last"):
+                last = evaluate(model, task, task.test)
+                write_atomically(job.workplace / "last.json", json.dumps(last))
+            scores = evaluate(model, task, some(task.val, IMAGES))
+            rows.append(notes | {key: x for key, x in scores.items() if isinstance(x, float)})
+    return rows
+
+
+def complete(job: Job, device: torch.device, workers: int = 0) -> Path:
+    """Scoring would add to a timed run's memory, so there it waits too."""
+    folder = job.complete(device, partial(after_step, job, later=job.alone or workers > 0))
+    score_kept(job, device, max(1, workers))
     return folder
 
 
@@ -83,8 +83,11 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--alone", action="store_true", help="nothing else uses the GPU meanwhile")
+    parser.add_argument(
+        "--workers", type=int, default=0, help="score the epochs after training, so many at a time"
+    )
     options = parser.parse_args()
     profile = Profile("paper", parse_settings(options.set))
     config = profile.experiment(options.experiment, options.seed)
     job = Job(config, load_task(config), options.out.resolve() / "runs", alone=options.alone)
-    print(complete(job, devices.pick_device()))
+    print(complete(job, devices.pick_device(), options.workers))

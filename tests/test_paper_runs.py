@@ -69,8 +69,8 @@ def test_a_timed_run_gets_the_same_scores_after_its_training(outs, tmp_path):
     job = replace(rigs.job(TINY.experiment("mnist-vael"), tmp_path), alone=True)
     folder = by_epoch.complete(job, rigs.CPU)
     (usual,) = outs[1].glob("runs/mnist-vael-*")
-    for name in "epochs.csv", "last.json":
-        assert (folder / name).read_text() == (usual / name).read_text()
+    pd.testing.assert_frame_equal(*(pd.read_csv(own / "epochs.csv") for own in (folder, usual)))
+    assert (folder / "last.json").read_text() == (usual / "last.json").read_text()
     assert not list(folder.glob("epochs/*"))
 
 
