@@ -1,7 +1,8 @@
 """Publish runs of the paper profile: results/paper/, figures/paper/ and a shipped model.
 
 Only a run with exactly that profile's settings, on the full data, is taken. Of an unfinished one,
-only its scores by epoch are. What was published from other folders stays.
+only its scores by epoch are. What was published from other folders stays, and the shipped
+model stands in for a `mnist-vael` that the folder lacks, so that the figures keep its row.
 """
 
 import shutil
@@ -59,11 +60,14 @@ def publish(out: Path, root: Path, profile: Profile | None = None) -> None:
         done = write_epochs(results, name, config, folder, finished)
         print(f"{name}, seed {config.seed}: {'finished' if finished else done}")
 
-    for name, figure, source in draw(first_seed, results):
+    target = root / "vael_lib" / "pretrained" / SHIPPED
+    shipped = {"mnist-vael": Run(target, "cpu")} if target.exists() else {}
+    drawn = shipped | first_seed if _titled(first_seed, "mnist-*") else first_seed
+    for name, figure, source in draw(drawn, results):
         plots.save(plots.stamped(figure, stamp(source)), root / "figures" / "paper", name)
         print(f"Drew {name}")
     if run := first_seed.get("mnist-vael"):
-        ship(run, root / "vael_lib" / "pretrained" / SHIPPED)
+        ship(run, target)
         print(f"Shipped {SHIPPED}")
 
 

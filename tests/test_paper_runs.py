@@ -120,6 +120,20 @@ def test_finished_runs_give_results_figures_a_verdict_and_the_shipped_model(outs
     assert doc_tables.blocks() == blocks
 
 
+def test_a_later_folder_draws_its_runs_beside_the_shipped_model(outs, root, monkeypatch):
+    drawn, samples = [], paper_runs.figures.conditional_samples
+    monkeypatch.setattr(
+        paper_runs.figures,
+        "conditional_samples",
+        lambda runs, title: drawn.append(list(runs)) or samples(runs, title),
+    )
+    for model in "vael", "ccvae":
+        (folder,) = outs[1].glob(f"runs/mnist-{model}-*")
+        shutil.copytree(folder, root / model / "runs" / folder.name)
+        paper_runs.publish(root / model, root, TINY)
+    assert drawn == [["VAEL"], ["CCVAE", "VAEL"]]
+
+
 def test_nothing_shorter_or_narrower_than_the_paper_profile_is_published(outs, root, capsys):
     with pytest.raises(VaelError, match="holds no run of the paper profile"):
         paper_runs.publish(outs[1], root)
