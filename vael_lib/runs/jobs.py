@@ -3,7 +3,6 @@
 import math
 import re
 import shutil
-import sys
 import time
 import uuid
 from collections.abc import Iterator
@@ -13,7 +12,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import pandas as pd
 import torch
 from torch import nn
@@ -25,13 +23,13 @@ from vael_lib.evaluation.metrics import evaluate
 from vael_lib.files import damaged, lock, read_tensors, write_atomically, write_json, write_tensors
 from vael_lib.models import backbone
 from vael_lib.models.model import Model
-from vael_lib.runs import familiarity, identity, run_folder
+from vael_lib.runs import familiarity, identity, parcel, run_folder
 from vael_lib.runs.progress import say
 from vael_lib.runs.run_folder import CONFIG, FINDER, HISTORY, METRICS, STATE, WEIGHTS
 from vael_lib.tasks.batching import some
 from vael_lib.tasks.task import Task
 from vael_lib.training.config import Config
-from vael_lib.training.fingerprint import fingerprints, is_library
+from vael_lib.training.fingerprint import fingerprints
 from vael_lib.training.loop import Callback, Trainer, Watch, total_steps
 
 Outcome = Path | Exception  # a run's folder, or what stopped it
@@ -114,12 +112,7 @@ class Job:
 
     def pickled(self) -> bytes:
         """For another process, with the user's classes as they are in memory."""
-        own = self.kind, type(self.encoder), type(self.decoder), self.judge
-        for thing in own:
-            home = sys.modules.get(getattr(thing, "__module__", ""))
-            if home and not is_library(home):
-                cloudpickle.register_pickle_by_value(home)
-        return cloudpickle.dumps(self)
+        return parcel.pack(self, (self.kind, type(self.encoder), type(self.decoder), self.judge))
 
     def trainer(self, device: torch.device, begun: bool = False) -> Trainer:
         """One that has `begun` gets its weights from a file, so it downloads no backbone."""

@@ -16,12 +16,12 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-import cloudpickle
 import torch
 
 from vael_lib.devices import pick_device, working_on
 from vael_lib.errors import VaelError
 from vael_lib.files import lock, read_tensors, write_atomically
+from vael_lib.runs import parcel
 from vael_lib.runs.jobs import Job, describe
 from vael_lib.runs.progress import say
 from vael_lib.runs.run_folder import STATE, WEIGHTS
@@ -173,7 +173,7 @@ class Cluster(Place):
             state = path.read_bytes()
         if task.checksum not in self.data:
             # Unlike scattered data, a task's result is made again when its worker is lost.
-            self.data[task.checksum] = self._submit(bytes, cloudpickle.dumps(task), worker=worker)
+            self.data[task.checksum] = self._submit(bytes, parcel.pack(task), worker=worker)
         bare = replace(job, task=None, judge=None, alone=False).pickled()  # type: ignore[arg-type]
         place = self.device, rank_on_host(worker, list(self.versions))
         return self._submit(_train, bare, self.data[task.checksum], state, *place, worker=worker)
