@@ -1,5 +1,7 @@
 """Discs and rings on paper, labelled with their worth: from no boxes to an edited picture."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -159,6 +161,8 @@ def test_a_picture_whose_label_cannot_hold_is_left_out_and_named(task, monkeypat
     assert (doubt.image, doubt.label, doubt.probability) == (12, "total(1)", 0)
     assert "were found: row 12. Check the program" in found.describe_found(slip)
     assert "Give boxes" in found.describe_found(slip)
+    unnamed = replace(slip.train, left_out=replace(slip.train.left_out, origins=None))
+    assert "were found. Check the program" in found.describe_found(replace(slip, train=unnamed))
 
 
 def test_new_pictures_are_cut_by_a_stored_finder_and_scored_against_their_boxes(run):

@@ -36,10 +36,11 @@ def describe_found(task: Task) -> str:
     if left_out := cast(LooseSplit, task.train).left_out:
         rows = [] if left_out.origins is None else left_out.origins.tolist()
         names = [task.files.get(row, f"row {row}") for row in rows]
+        which = f": {listed(names, 5)}" if names else ""  # a built-in task's pictures have no rows
         lines.append(
             f"Warning: {len(left_out):,} of {len(left_out) + len(task.train):,} training pictures "
             "are left out, since their label cannot hold with the number of objects that were "
-            f"found: {listed(names, 5)}. {cure_for_counts(finder)}"
+            f"found{which}. {cure_for_counts(finder)}"
         )
     if task.loose.same_under:
         lines.append(f"A symbol stays the same under {', '.join(task.loose.same_under)}.")
