@@ -48,3 +48,10 @@ def test_each_seed_of_the_shipped_dice_has_its_row(seed):
     row = benchmark("dice")[f"vael-plus:{seed}"]
     cells = "| {found_and_read:.3f} | {labels:.2f} |".format(**row["test"])
     assert f"seed {seed} | {row['cpu_seconds']} {cells}" in PAGE
+
+
+@pytest.mark.parametrize("name", ["cards", "dice"])
+def test_each_model_has_its_counts_of_unfamiliar_photographs(name):
+    counts = benchmark("photographs")["unfamiliar"][name].values()
+    cells = " | ".join("{unfamiliar} of {pictures}".format(**own) for own in counts)
+    assert f"| {name.capitalize()} | {cells} |" in PAGE
