@@ -55,3 +55,8 @@ def test_each_model_has_its_counts_of_unfamiliar_photographs(name):
     counts = benchmark("photographs")["unfamiliar"][name].values()
     cells = " | ".join("{unfamiliar} of {pictures}".format(**own) for own in counts)
     assert f"| {name.capitalize()} | {cells} |" in PAGE
+
+
+def test_each_measure_of_growth_has_its_row():
+    for row in benchmark("photographs")["growth"].values():
+        assert "| {cpu_seconds:.0f} | {added_megabytes:,} |".format(**row) in PAGE
