@@ -9,7 +9,6 @@ last epoch's scores on test data. None of them feeds training.
 
 import argparse
 import json
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -69,9 +68,16 @@ def score(job: Job, device: torch.device, paths: list[Path]) -> list[dict[str, f
     return rows
 
 
-def complete(job: Job, device: torch.device, workers: int = 0) -> Path:
+def complete(job: Job, device: torch.device, workers: int = 0, threads: int = 1) -> Path:
     """Scoring would add to a timed run's memory, so there it waits too."""
-    folder = job.complete(device, partial(after_step, job, later=job.alone or workers > 0))
+
+    def watch(trainer: Trainer) -> None:
+        if trainer.machine["threads"] != threads:
+            torch.set_num_threads(threads)
+            trainer.machine["threads"] = threads
+        after_step(job, trainer, later=job.alone or workers > 0)
+
+    folder = job.complete(device, watch)
     score_kept(job, device, max(1, workers))
     return folder
 
@@ -86,8 +92,13 @@ if __name__ == "__main__":
     parser.add_argument(
         "--workers", type=int, default=0, help="score the epochs after training, so many at a time"
     )
+    parser.add_argument(
+        "--threads", type=int, default=1, help="train on so many cores, which changes the rounding"
+    )
     options = parser.parse_args()
+    if options.threads < 1:
+        parser.error("--threads must be 1 or more")
     profile = Profile("paper", parse_settings(options.set))
     config = profile.experiment(options.experiment, options.seed)
     job = Job(config, load_task(config), options.out.resolve() / "runs", alone=options.alone)
-    print(complete(job, devices.pick_device(), options.workers))
+    print(complete(job, devices.pick_device(), options.workers, options.threads))
