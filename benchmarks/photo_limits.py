@@ -1,7 +1,7 @@
 """The models of photographs.py on pictures that they were not made for, and on more or larger ones.
 
 python benchmarks/photo_limits.py unfamiliar SUDOKUS   # a folder of photographs of Sudokus
-python benchmarks/photo_limits.py growth
+python benchmarks/photo_limits.py growth [MEASURE...]  # such as use:large. By default, all four
 """
 
 import os
@@ -16,7 +16,7 @@ import torch
 from photo_sets import CARDS, DICE, photos
 from photographs import trained
 from scattered import peak_megabytes
-from scenes import record
+from scenes import RESULTS, record
 from torchvision.transforms.v2.functional import resize
 from unfamiliar import count
 
@@ -25,9 +25,11 @@ from vael_lib.extras.objects import detector
 from vael_lib.extras.objects.counts import Counts
 from vael_lib.extras.objects.data import finds_in
 from vael_lib.extras.objects.stored import load_finder
+from vael_lib.files import read_json
 from vael_lib.runs.run_folder import FINDER
 from vael_lib.tasks.scene import Scene
 
+MEASURES = "find:1", "find:10", "use:small", "use:large"
 LARGE = 12_000_000  # pixels
 TRIED = 10  # test photographs, at their own size and enlarged
 
@@ -46,10 +48,11 @@ def unfamiliar(sudokus: Path) -> dict[str, object]:
     return rows
 
 
-def growth() -> dict[str, object]:
-    """Each measure has a process of its own, for its peak memory."""
-    folder, row = trained("cards", "vael-plus", 0).folder, {}
-    for measure in "find:1", "find:10", "use:small", "use:large":
+def growth(measures: list[str]) -> dict[str, object]:
+    """Each measure has a process of its own, for its peak memory. The other rows stay."""
+    folder = trained("cards", "vael-plus", 0).folder
+    row = read_json(RESULTS / "photographs.json").get("growth", {})
+    for measure in measures or MEASURES:
         command = [sys.executable, __file__, measure, str(folder)]
         seconds, megabytes, *right = subprocess.check_output(command, text=True).split()
         row[measure] = {"cpu_seconds": float(seconds), "added_megabytes": int(megabytes)}
@@ -102,8 +105,8 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case ["unfamiliar", sudokus]:
             record("photographs", "unfamiliar", unfamiliar(Path(sudokus)))
-        case ["growth"]:
-            record("photographs", "growth", growth())
+        case ["growth", *measures] if set(measures) <= set(MEASURES):
+            record("photographs", "growth", growth(measures))
         case ["find:1" | "find:10" as measure, folder]:
             find(int(measure.partition(":")[2]), Path(folder))
         case ["use:small" | "use:large" as measure, folder]:

@@ -140,6 +140,16 @@ def test_an_edit_fits_in_a_real_object_in_the_old_ones_light(run):
         run.edit(before, "total(10)")
 
 
+def test_a_huge_object_is_fitted_at_a_smaller_size_and_lands_in_the_same_place(run, monkeypatch):
+    before = torch.from_numpy(picture(*TWO).repeat(3, 0).repeat(3, 1)).permute(2, 0, 1) / 255
+    exact = run.edit(before, "total(8)")
+    monkeypatch.setattr("vael_lib.extras.objects.stock.FITTED", 70)
+    after, box = run.edit(before, "total(8)"), within(run.read([before]).boxes[0][0])
+    assert 0 < (after - exact)[:, *box].abs().mean() < 0.2 * (before - exact)[:, *box].abs().mean()
+    after[:, *box] = before[:, *box]
+    assert torch.equal(after, before)
+
+
 def test_a_named_object_is_completed(run):
     after = run.complete(picture(*TWO), "total(8)", missing=[0])
     assert run.predict(after).symbols == ("4", "4", "none")

@@ -5,7 +5,7 @@ which symbols a picture must show, and an object that it read as each of them is
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -31,6 +31,7 @@ from vael_lib.tasks.split import Split
 
 PORTRAIT = "jpegs", "lengths", "boxes", "alone"  # the entries of one
 SIDE = 256  # the most pixels that an object keeps on its longer side
+FITTED = 4 * SIDE  # that it has while it is fitted in. A larger place gets it enlarged
 SCENE = 1280  # and that a drawn picture has
 EACH = 120  # objects of one symbol, at most
 PICTURES = 2000  # that they are chosen from, at most
@@ -113,12 +114,11 @@ class RealObjects(Stock):
         assert isinstance(found, FoundObjects)
         pixels, picture = (255 * picture).round().byte(), picture.clone()
         for slot in found.to_replace(self._shown(world), changed):
-            rows, columns = within(found.boxes[slot])
-            tries = self._grafts(pixels, found.boxes[slot], world[slot])
-            parts = [picture[:, rows, columns].lerp(lit, cover) for _, lit, cover in tries]
+            place = picture[:, *within(found.boxes[slot])]
+            costs, layers = zip(*self._grafts(pixels, found.boxes[slot], world[slot]), strict=True)
+            parts = (_covered(place, layer) for layer in layers)
             doubts = -self._beliefs(parts, rules, world, slot).log()
-            best = (torch.tensor([cost for cost, _, _ in tries]) + doubts).argmin()
-            picture[:, rows, columns] = parts[int(best)]
+            place[:] = _covered(place, layers[int((torch.tensor(costs) + doubts).argmin())])
         return picture
 
     def compose(self, worlds: Tensor, like: Found | None) -> Tensor:
@@ -126,11 +126,9 @@ class RealObjects(Stock):
         looks = [graft.colours_of(_middle_of(tile)) for tile in tiles]
         return torch.stack([self._scene(world[self._shown(world)], looks) for world in worlds])
 
-    def _grafts(
-        self, pixels: Tensor, box: Tensor, symbol: Tensor
-    ) -> list[tuple[float, Tensor, Tensor]]:
-        """For the objects that fit a box best: the cost, its pixels, and how they cover the old."""
-        old = cutouts.cut_out(pixels, box, max(pixels.shape))
+    def _grafts(self, pixels: Tensor, box: Tensor, symbol: Tensor) -> list[tuple[float, Tensor]]:
+        """The objects that fit a box best: each one's cost, and its layer for `_covered`."""
+        old = cutouts.cut_out(pixels, box, FITTED)
         colours, most = graft.colours_of(old), math.pi if self.finder.turns else TURN
         clashes = [
             (graft.clash(colours, own), new) for new, own, _ in self._of_symbol(_key(symbol))
@@ -144,15 +142,15 @@ class RealObjects(Stock):
         for cost, new, linear in sorted(ranked, key=lambda each: each[0])[:TRIED]:
             lit, cover = graft.grafted(old, new, linear)
             drawn = _as_tensor(lit[rows, columns], len(pixels))
-            tries.append((cost, drawn, torch.tensor(cover[rows, columns])))
+            tries.append((cost, torch.cat([drawn, torch.tensor(cover[None, rows, columns])])))
         return tries
 
     @torch.no_grad()
-    def _beliefs(self, parts: list[Tensor], rules: Rules, world: Tensor, slot: int) -> Tensor:
+    def _beliefs(self, parts: Iterable[Tensor], rules: Rules, world: Tensor, slot: int) -> Tensor:
         """The model's belief [N] that each box's pixels show what the world has in a slot."""
-        tiles = torch.zeros(len(parts), rules.slots, *self.finder.tile)
-        for row, part in enumerate(parts):
-            tiles[row, slot] = tile_of((255 * part).round().byte(), self.finder.tile[1]) / 255
+        seen = [tile_of((255 * part).round().byte(), self.finder.tile[1]) for part in parts]
+        tiles = torch.zeros(len(seen), rules.slots, *self.finder.tile)
+        tiles[:, slot] = torch.stack(seen) / 255
         logits = self.model.logits(tiles.to(self.model.device))
         worlds = world.to(logits).expand_as(logits)
         return confidence(rules, logits, worlds)[:, slot].cpu()
@@ -192,6 +190,12 @@ class RealObjects(Stock):
             cutout = Cutout(_decoded(jpeg), box.numpy(), outline.numpy())
             decoded.append(Kept(cutout, graft.colours_of(cutout), alone))
         return decoded
+
+
+def _covered(place: Tensor, layer: Tensor) -> Tensor:
+    """Pixels [C, H, W] under a layer [C + 1, h, w], whose last channel says how much it covers."""
+    layer = F.interpolate(layer[None], place.shape[1:], mode="bilinear")[0]
+    return place.lerp(layer[:-1], layer[-1])
 
 
 def _typical(objects: list[Kept]) -> list[Kept]:
