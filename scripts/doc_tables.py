@@ -130,7 +130,7 @@ def block(make: Table, results: pd.DataFrame) -> str:
 
 
 def caption(results: pd.DataFrame) -> str:
-    hardware = " and ".join(results["hardware"].unique())
+    hardware = "; ".join(results["hardware"].unique())
     return f"*{stamp(results.assign(shipped=False))} · {hardware}*"  # all that the docs show ships
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import rigs
+import torch
 
 import vael_lib
 from vael_lib.errors import VaelError
@@ -72,6 +73,15 @@ def test_a_timed_run_gets_the_same_scores_after_its_training(outs, tmp_path):
     pd.testing.assert_frame_equal(*(pd.read_csv(own / "epochs.csv") for own in (folder, usual)))
     assert (folder / "last.json").read_text() == (usual / "last.json").read_text()
     assert not list(folder.glob("epochs/*"))
+
+
+def test_a_run_on_two_threads_says_so(tmp_path, monkeypatch):
+    seen = []
+    rigs.before_each_step(lambda _: seen.append(torch.get_num_threads()), monkeypatch.setattr)
+    job = rigs.job(TINY.experiment("mnist-vael"), tmp_path)
+    folder = by_epoch.complete(job, rigs.CPU, threads=2)
+    assert set(seen[1:]) == {2} and torch.get_num_threads() == 1
+    assert json.loads((folder / "metrics.json").read_text())["provenance"]["threads"] == 2
 
 
 def test_with_no_run_the_readme_says_so(root):
