@@ -31,6 +31,6 @@ class _Pickler(cloudpickle.Pickler):
 
     def reducer_override(self, thing: Any) -> Any:
         special = isinstance(thing, ModuleType) and type(thing) is not ModuleType
-        if special and sys.modules.get(thing.__name__) is thing:
-            return import_module, (thing.__name__,)
+        if special and sys.modules.get(name := thing.__name__) is thing:
+            return import_module, (name,)
         return super().reducer_override(thing)
