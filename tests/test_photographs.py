@@ -142,6 +142,8 @@ def test_an_edit_fits_in_a_real_object_in_the_old_ones_light(run):
 
 def test_a_huge_object_is_fitted_at_a_smaller_size_and_lands_in_the_same_place(run, monkeypatch):
     before = torch.from_numpy(picture(*TWO).repeat(3, 0).repeat(3, 1)).permute(2, 0, 1) / 255
+    every = run._stock._of_symbol
+    monkeypatch.setattr(run._stock, "_of_symbol", lambda symbol: every(symbol)[:1])  # the same one
     exact = run.edit(before, "total(8)")
     monkeypatch.setattr("vael_lib.extras.objects.stock.FITTED", 70)
     after, box = run.edit(before, "total(8)"), within(run.read([before]).boxes[0][0])
