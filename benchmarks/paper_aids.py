@@ -34,15 +34,16 @@ if __name__ == "__main__":
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
+    settings = parse_settings(options.set)
     done = set(pd.read_csv(TABLE)[["experiment", "without", "seed"]].itertuples(index=False))
     rows, configs = [], []
     for experiment, without, seeds in WANTED:
         aids = [] if without == NOTHING else without.split()
         plain = {aid: Config.model_fields[aid].default for aid in aids}
-        profile = Profile("rehearsal", plain | parse_settings(options.set))
+        profile = Profile("rehearsal", plain | settings)
         for seed in range(SEED, SEED + seeds):
             if (experiment, without, seed) not in done:
-                rows.append({"experiment": experiment, "without": without})
+                rows.append({"experiment": experiment, "without": without} | settings)
                 configs.append(profile.experiment(experiment, seed))
     with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
         for row, scores in zip(rows, pool.map(trial, configs), strict=True):
