@@ -68,7 +68,13 @@ def reproduces_and_writes_only_here(environment):
     run("vael", "reproduce", "--profile", "smoke", "--only", "00,06")
     run("vael", "reproduce", "--pretrained", "--only", "10")
     figures = {path.as_posix() for path in Path("out/figures").rglob("*.png")}
-    assert figures == {"out/figures/figure_10.png", "out/figures/shipped/figure_15.png"}
+    assert figures == {
+        "out/figures/figure_10.png",
+        "out/figures/digit_reconstructions.png",
+        "out/figures/digit_samples.png",
+        "out/figures/shipped/figure_15.png",
+        "out/figures/shipped/ten_digits.png",
+    }
     assert files(environment) == before
 
 
